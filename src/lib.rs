@@ -1,0 +1,1 @@
+//! A static file server, and the thread pool that it runs on.

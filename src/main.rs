@@ -1,0 +1,2 @@
+//! The `pooled-static` command.
+fn main() {}
