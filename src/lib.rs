@@ -1,1 +1,3 @@
 //! A static file server, and the thread pool that it runs on.
+
+pub mod pool;
