@@ -1,0 +1,66 @@
+//! The configuration's only contact with the file system. It runs at start and on reload, never on
+//! an event loop. Text comes back the same however an editor saved it.
+#![allow(
+    clippy::disallowed_methods,
+    clippy::disallowed_types,
+    reason = "the configuration is read on the main thread, which serves no requests"
+)]
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Read};
+use std::path::Path;
+
+use super::table::Origin;
+use crate::error::Error;
+
+/// Far above any real file; it stops a mistaken `/dev/zero` or disk image.
+const MAX_BYTES: u64 = 64 << 20;
+
+/// The text of the `kind` of file at `path`, which was named at `origin`.
+pub(super) fn read_text(path: &Path, kind: &str, origin: &Origin) -> Result<String, Error> {
+    let bytes = read(path).map_err(|error| unreadable(path, kind, origin, &error))?;
+    let text = decode(bytes).map_err(|line| {
+        let origin = Origin::File { path: path.into(), line };
+        origin.error(format!("the {kind} is not UTF-8 text")).hint("save it as UTF-8")
+    })?;
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+}
+
+/// Checks that the root at `path`, which was named at `origin`, is a readable directory.
+pub(super) fn check_root(path: &Path, origin: &Origin) -> Result<(), Error> {
+    fs::read_dir(path).map(drop).map_err(|error| unreadable(path, "root directory", origin, &error))
+}
+
+fn read(path: &Path) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    let mut file = File::open(path)?.take(MAX_BYTES);
+    file.read_to_end(&mut bytes)?;
+    if file.limit() == 0 { Err(ErrorKind::FileTooLarge.into()) } else { Ok(bytes) }
+}
+
+/// UTF-8, or UTF-16 after a byte-order mark, as PowerShell writes. The error is a line number.
+fn decode(bytes: Vec<u8>) -> Result<String, usize> {
+    let unit = match bytes[..] {
+        [0xff, 0xfe, ..] => u16::from_le_bytes,
+        [0xfe, 0xff, ..] => u16::from_be_bytes,
+        _ => {
+            return String::from_utf8(bytes).map_err(|error| {
+                let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
+                memchr::memchr_iter(b'\n', valid).count() + 1
+            });
+        }
+    };
+    let units = bytes.as_chunks().0.iter().copied().map(unit);
+    char::decode_utf16(units).collect::<Result<_, _>>().map_err(|_| 1)
+}
+
+fn unreadable(path: &Path, kind: &str, origin: &Origin, error: &io::Error) -> Error {
+    let hint = match (error.kind(), origin) {
+        (ErrorKind::PermissionDenied, _) => "let the server's user read it",
+        (ErrorKind::NotADirectory, _) => "name a directory, not a file",
+        (ErrorKind::IsADirectory, _) => "name a file, not a directory",
+        (_, Origin::File { .. }) => "check the path; a relative one starts at the config file",
+        _ => "check the path; a relative one starts at the working directory",
+    };
+    origin.error(format!("cannot read the {kind} {}: {error}", path.display())).hint(hint)
+}

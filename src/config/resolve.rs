@@ -1,0 +1,168 @@
+//! Builds a [`Config`] from its sources. Flags override variables, which override the top level of
+//! the file; together they are the defaults of each `[[site]]`.
+//!
+//! A rule that would silently hold for nothing is an error, and the working directory is served
+//! only when there is no `[[site]]`.
+
+use std::sync::Arc;
+
+use super::document::{self, expect_keys};
+use super::hosts::{self, Hosts};
+use super::settings::{self, ROOT, Scope, TLS_CERT, TLS_KEY, TLS_SELF_SIGNED};
+use super::site::{INHERITED_TABLES, OWN_TABLES};
+use super::table::{Arity, Key, Layers, Table};
+use super::{Certificate, Config, Site, Timeouts, files, listen, parse};
+use crate::error::Error;
+
+const HOSTS: Key<String> = Key { arity: Arity::List, ..Key::new("hosts", hosts::pattern) };
+const DEFAULT: Key<bool> = Key { default: Some("off"), ..Key::new("default", parse::switch) };
+
+/// The flags and variables that the process started with, which may name a config file.
+#[derive(Clone, Debug)]
+pub struct Sources {
+    pub(super) flags: Table,
+    pub(super) variables: Table,
+}
+
+impl Sources {
+    /// Reads the config and htpasswd files anew, validates everything, and checks that each root
+    /// is a readable directory.
+    pub fn load(&self) -> Result<Config, Error> {
+        let file = self.file()?;
+        let top = Layers(vec![&file, &self.variables, &self.flags]);
+
+        let certificate = certificate(&top)?;
+        let tls_self_signed = top.get(&TLS_SELF_SIGNED)?;
+        if tls_self_signed && certificate.is_some() {
+            let error = top.error(&TLS_SELF_SIGNED, "contradicts tls-cert and tls-key");
+            return Err(error.hint("keep one of the two"));
+        }
+        let (sites, hosts) = sites(&top, &file, certificate.as_ref())?;
+        let has_certificate = tls_self_signed || sites.iter().any(|s| s.certificate.is_some());
+
+        Ok(Config {
+            listeners: listen::listeners(&top, has_certificate)?,
+            workers: top.get(&settings::WORKERS)?,
+            queue: top.get(&settings::QUEUE)?,
+            loops: top.get(&settings::LOOPS)?,
+            cache_size: top.get(&settings::CACHE_SIZE)?,
+            timeouts: Timeouts {
+                header: top.get(&settings::HEADER_TIMEOUT)?,
+                idle: top.get(&settings::IDLE_TIMEOUT)?,
+                send: top.get(&settings::SEND_TIMEOUT)?,
+                disk: top.get(&settings::DISK_TIMEOUT)?,
+                drain: top.get(&settings::DRAIN_TIMEOUT)?,
+                shutdown_delay: top.get(&settings::SHUTDOWN_DELAY)?,
+            },
+            max_connections: top.get(&settings::MAX_CONNECTIONS)?,
+            max_connections_per_ip: top.get(&settings::MAX_CONNECTIONS_PER_IP)?,
+            limit_rate: top.get(&settings::LIMIT_RATE)?,
+            access_log: top.get(&settings::ACCESS_LOG)?,
+            log_format: top.get(&settings::LOG_FORMAT)?,
+            log_level: top.get(&settings::LOG_LEVEL)?,
+            trusted_proxies: top.list(&settings::TRUSTED_PROXIES)?,
+            user: top.optional(&settings::USER)?,
+            tls_self_signed,
+            certificate,
+            sites,
+            hosts,
+        })
+    }
+
+    /// The config file's top level; empty if there is no file.
+    fn file(&self) -> Result<Table, Error> {
+        let given = Layers(vec![&self.variables, &self.flags]);
+        let Some(path) = given.optional(&settings::CONFIG)? else { return Ok(Table::default()) };
+        let text = files::read_text(&path, "config file", &given.origin(&settings::CONFIG))?;
+        let file = document::parse(&text, &path)?;
+        expect_keys(&file, "the top level", keys(Scope::Server).chain(["site"]))?;
+        Ok(file)
+    }
+}
+
+fn keys(scope: Scope) -> impl Iterator<Item = &'static str> {
+    settings::names(scope).chain(INHERITED_TABLES).chain(OWN_TABLES)
+}
+
+fn certificate(layers: &Layers) -> Result<Option<Certificate>, Error> {
+    let (given, missing) = match (layers.optional(&TLS_CERT)?, layers.optional(&TLS_KEY)?) {
+        (Some(chain), Some(key)) => return Ok(Some(Certificate { chain, key })),
+        (None, None) => return Ok(None),
+        (Some(_), None) => (&TLS_CERT, &TLS_KEY),
+        (None, Some(_)) => (&TLS_KEY, &TLS_CERT),
+    };
+    let missing = layers.origin(given).spell(missing.name);
+    let hint = "give both the certificate and its private key; they may be the same file";
+    Err(layers.error(given, format!("needs {missing}")).hint(hint))
+}
+
+/// The top-level site, if anything leads to it, then each `[[site]]`.
+fn sites(
+    top: &Layers,
+    file: &Table,
+    top_certificate: Option<&Certificate>,
+) -> Result<(Vec<Arc<Site>>, Hosts), Error> {
+    let tables = file.tables("site")?;
+    for table in tables {
+        expect_keys(table, "[[site]]", keys(Scope::Site).chain([HOSTS.name, DEFAULT.name]))?;
+    }
+
+    let mut sites = Vec::new();
+    let mut default = marked_default(tables)?;
+    if default.is_none() && (tables.is_empty() || top.sets(&ROOT)) {
+        sites.push(Arc::new(Site::new(Vec::new(), top_certificate.cloned(), top, file)?));
+        default = Some(0);
+    } else if let Some(entry) = OWN_TABLES.iter().find_map(|name| file.entry(name)) {
+        let name = &entry.name;
+        let table = match name.as_str() {
+            "error-pages" => format!("[site.{name}]"),
+            _ => format!("[[site.{name}]]"),
+        };
+        let error = entry.origin.error(format!("the top-level {name} applies to no site"));
+        return Err(error.hint(format!("a [[site]] does not inherit it; write {table} below one")));
+    }
+
+    let mut hosts = Hosts::new(default);
+    for table in tables {
+        let own = table.alone();
+        let names = own.list(&HOSTS)?;
+        if names.is_empty() && default != Some(sites.len()) {
+            let error = table.origin.error("this [[site]] has no hosts");
+            return Err(error.hint("add hosts = [\"example.com\"], or default = true"));
+        }
+        if let Some(name) = names.iter().find(|name| !hosts.insert(name, sites.len())) {
+            let error = own.error(&HOSTS, format!("names {name}, as an earlier [[site]] does"));
+            return Err(error.hint("a host name belongs to one site"));
+        }
+        check_inherited_root(top, file, table)?;
+        let certificate = certificate(&own)?.or_else(|| top_certificate.cloned());
+        sites.push(Arc::new(Site::new(names, certificate, &top.under(table), table)?));
+    }
+    Ok((sites, hosts))
+}
+
+/// The index of the `[[site]]` that says `default = true`.
+fn marked_default(tables: &[Table]) -> Result<Option<usize>, Error> {
+    let mut marked = None;
+    for (index, table) in tables.iter().enumerate() {
+        if table.alone().get(&DEFAULT)? && marked.replace(index).is_some() {
+            let error = table.alone().error(&DEFAULT, "is set in two [[site]] tables");
+            return Err(error.hint("only one site can answer for unknown hosts"));
+        }
+    }
+    Ok(marked)
+}
+
+/// A site without a root takes the top-level one, unless that would expose something by accident.
+fn check_inherited_root(top: &Layers, file: &Table, site: &Table) -> Result<(), Error> {
+    let what = if site.alone().sets(&ROOT) {
+        return Ok(());
+    } else if !top.sets(&ROOT) {
+        "this [[site]] has no root"
+    } else if file.entry("auth").is_some() {
+        "this [[site]] would serve the top-level root without the top-level [[auth]]"
+    } else {
+        return Ok(());
+    };
+    Err(site.origin.error(what).hint("give it a root of its own, as in root = \"sites/example\""))
+}

@@ -1,0 +1,180 @@
+//! Every setting, declared once. A declaration yields the flag, the variable, the TOML key, the
+//! default, and the entries in `--help`, the completions and the man page.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use ipnet::IpNet;
+
+use super::headers::{self, Header};
+use super::listen::{self, Address, Role};
+use super::table::{Arity, Key};
+use super::{Dotfiles, EtagMode, LogFormat, LogLevel, LogTarget, Symlinks, parse};
+
+/// What the command line and the file need to know of a setting, whatever its type.
+pub(super) struct Setting {
+    pub name: &'static str,
+    pub heading: &'static str,
+    pub scope: Scope,
+    pub arity: Arity,
+    /// Stands for the value in `--help`. Its lower-case alternatives are offered as completions.
+    pub placeholder: &'static str,
+    pub default: Option<&'static str>,
+    pub help: &'static str,
+}
+
+/// The innermost place where a setting may stand. Each may also stand in those before it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Scope {
+    /// A flag or a variable.
+    Process,
+    /// The top level of the file.
+    Server,
+    /// A `[[site]]`.
+    Site,
+    /// A `[[mount]]`.
+    Mount,
+}
+
+/// The names of the settings that may stand in `scope`.
+pub(super) fn names(scope: Scope) -> impl Iterator<Item = &'static str> {
+    ALL.iter().filter(move |setting| setting.scope >= scope).map(|setting| setting.name)
+}
+
+/// The environment variable of the setting called `name`.
+pub(super) fn variable(name: &str) -> String {
+    format!("POOLED_STATIC_{}", name.to_ascii_uppercase().replace('-', "_"))
+}
+
+macro_rules! settings {
+    (@default) => { None };
+    (@default $default:literal) => { Some($default) };
+    ($($heading:literal {$(
+        $(#[doc = $help:literal])+
+        $key:ident: $type:ty = $scope:ident $arity:ident($name:literal, $placeholder:literal)
+            $(or $default:literal)?, $parse:expr;
+    )+})+) => {
+        $($(pub(super) const $key: Key<$type> = Key {
+            name: $name,
+            arity: Arity::$arity,
+            default: settings!(@default $($default)?),
+            parse: $parse,
+        };)+)+
+
+        pub(super) const ALL: &[Setting] = &[$($(Setting {
+            name: $name,
+            heading: $heading,
+            scope: Scope::$scope,
+            arity: $key.arity,
+            placeholder: $placeholder,
+            default: $key.default,
+            help: concat!($($help),+),
+        },)+)+];
+    };
+}
+
+settings! {
+    "Basics" {
+        /// The directory to serve
+        ROOT: PathBuf = Mount One("root", "DIR") or ".", parse::path;
+        /// Where to listen: HOST:PORT, [IPV6]:PORT, :PORT for all interfaces, or unix:PATH. With a
+        /// certificate it speaks HTTPS; the prefix http:// or https:// decides for one address
+        LISTEN: (Option<Role>, Address) = Server List("listen", "ADDR") or "127.0.0.1:8080",
+            listen::public;
+        /// Replaces the port of each --listen address; 0 picks a free one
+        PORT: u16 = Server One("port", "N"), parse::port;
+        /// A TOML file of these settings, and of sites, mounts, redirects and passwords
+        CONFIG: PathBuf = Process One("config", "FILE"), parse::path;
+    }
+    "Files" {
+        /// The file that answers for a directory; the first that exists is used
+        INDEX: String = Mount List("index", "NAME") or "index.html", parse::file_name;
+        /// List a directory that has no index file
+        LISTING: bool = Mount Switch("listing", "on|off") or "off", parse::switch;
+        /// Whether to serve names that start with a dot; /.well-known is always served
+        DOTFILES: Dotfiles = Mount One("dotfiles", "deny|allow") or "deny", parse::dotfiles;
+        /// Which symbolic links to follow: those that end inside the root, all, or none
+        SYMLINKS: Symlinks = Mount One("symlinks", "inside|any|deny") or "inside", parse::symlinks;
+        /// Answer a browser's request for a missing page with the root's index file
+        SPA: bool = Site Switch("spa", "on|off") or "off", parse::switch;
+        /// Serve about.html at /about
+        CLEAN_URLS: bool = Site Switch("clean-urls", "on|off") or "off", parse::switch;
+        /// Serve the site below this URL path, such as /app
+        BASE_PATH: String = Site One("base-path", "PREFIX") or "/", parse::url_prefix;
+    }
+    "Responses" {
+        /// Send brotli, zstd or gzip to clients that accept it
+        COMPRESS: bool = Site One("compress", "on|off") or "on", parse::switch;
+        /// Add a header to every response, written as 'Name: value'
+        HEADER: Header = Site Many("header", "HEADER"), headers::line;
+        /// Let browsers keep matching files for a year, such as '/assets/**'
+        IMMUTABLE: globset::Glob = Site Many("immutable", "GLOB"), headers::glob;
+        /// Let pages from this origin read the files; '*' allows every origin
+        CORS: String = Site List("cors", "ORIGIN"), parse::origin;
+        /// With portable, replicas agree on the ETag of a file over 1 MiB if its mtime agrees
+        ETAG: EtagMode = Site One("etag", "strict|portable") or "strict", parse::etag;
+    }
+    "HTTPS" {
+        /// The certificate chain, in PEM; read again whenever it changes
+        TLS_CERT: PathBuf = Site One("tls-cert", "FILE"), parse::path;
+        /// The certificate's private key, in PEM
+        TLS_KEY: PathBuf = Site One("tls-key", "FILE"), parse::path;
+        /// Make up a certificate at start, for development
+        TLS_SELF_SIGNED: bool = Server Switch("tls-self-signed", "on|off") or "off", parse::switch;
+        /// Redirect plain HTTP on this address to HTTPS, except for ACME challenges
+        REDIRECT_HTTP: Option<Address> = Server One("redirect-http", "ADDR") or "off",
+            listen::plain;
+        /// Send Strict-Transport-Security with this lifetime, such as 365d
+        HSTS: Option<Duration> = Site One("hsts", "TIME") or "off", parse::hsts;
+    }
+    "Pool and cache" {
+        /// Threads that do the file work: cpu is one a core, io is two a core, and auto is 32, or
+        /// two a core if that is more
+        WORKERS: usize = Server One("workers", "N|cpu|io|auto") or "auto", parse::workers;
+        /// Tasks that may wait for a worker; past that, new requests get 503
+        QUEUE: usize = Server One("queue", "N") or "65536", parse::queue;
+        /// Event loops over the one pool; auto is one a core
+        LOOPS: usize = Server One("loops", "N|auto") or "1", parse::loops;
+        /// Memory for hot files; 0 turns the cache off
+        CACHE_SIZE: u64 = Server One("cache-size", "SIZE") or "128MiB", parse::cache_size;
+    }
+    "Limits" {
+        /// How long a client may take over a request head
+        HEADER_TIMEOUT: Duration = Server One("header-timeout", "TIME") or "15s", parse::timeout;
+        /// How long a connection may stay idle between requests
+        IDLE_TIMEOUT: Duration = Server One("idle-timeout", "TIME") or "75s", parse::timeout;
+        /// How long a client may go without accepting any of a response
+        SEND_TIMEOUT: Duration = Server One("send-timeout", "TIME") or "60s", parse::timeout;
+        /// How long storage may take before the answer is 504
+        DISK_TIMEOUT: Duration = Server One("disk-timeout", "TIME") or "30s", parse::timeout;
+        /// Open connections; auto is what the descriptor limit allows
+        MAX_CONNECTIONS: Option<usize> = Server One("max-connections", "N|auto") or "auto",
+            |value| parse::connections(value, "auto");
+        /// Open connections from one address
+        MAX_CONNECTIONS_PER_IP: Option<usize> = Server One("max-connections-per-ip", "N") or "off",
+            |value| parse::connections(value, "off");
+        /// Bytes a second to one connection
+        LIMIT_RATE: Option<u64> = Server One("limit-rate", "SIZE") or "off", parse::rate;
+    }
+    "Operations" {
+        /// Log each request to this file, or with - to standard output
+        ACCESS_LOG: Option<LogTarget> = Server One("access-log", "FILE") or "off",
+            parse::log_target;
+        /// The form of an access log line
+        LOG_FORMAT: LogFormat = Server One("log-format", "combined|json") or "combined",
+            parse::log_format;
+        /// The least severe event to report on standard error
+        LOG_LEVEL: LogLevel = Server One("log-level", "error|warn|info|debug") or "info",
+            parse::log_level;
+        /// Believe X-Forwarded-For from this address or network, such as 10.0.0.0/8
+        TRUSTED_PROXIES: IpNet = Server List("trusted-proxies", "CIDR"), parse::network;
+        /// Serve /healthz, /readyz, /metrics and a status page on this private address
+        ADMIN: Option<Address> = Server One("admin", "ADDR") or "off", listen::plain;
+        /// Become this user once the sockets are bound
+        USER: String = Server One("user", "NAME"), parse::user;
+        /// After SIGTERM, keep serving this long while /readyz fails
+        SHUTDOWN_DELAY: Duration = Server One("shutdown-delay", "TIME") or "0s", parse::delay;
+        /// How long responses under way may take to finish at shutdown
+        DRAIN_TIMEOUT: Duration = Server One("drain-timeout", "TIME") or "30s", parse::delay;
+    }
+}
