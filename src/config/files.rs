@@ -1,5 +1,5 @@
 //! The configuration's only contact with the file system. It runs at start and on reload, never on
-//! an event loop. Text comes back the same however an editor saved it.
+//! an event loop.
 #![allow(
     clippy::disallowed_methods,
     clippy::disallowed_types,
@@ -16,14 +16,16 @@ use crate::error::Error;
 /// Far above any real file; it stops a mistaken `/dev/zero` or disk image.
 const MAX_BYTES: u64 = 64 << 20;
 
-/// The text of the `kind` of file at `path`, which was named at `origin`.
+/// The text of the `kind` of file at `path`, which was named at `origin`. A byte-order
+/// mark is dropped.
 pub(super) fn read_text(path: &Path, kind: &str, origin: &Origin) -> Result<String, Error> {
     let bytes = read(path).map_err(|error| unreadable(path, kind, origin, &error))?;
-    let text = decode(bytes).map_err(|line| {
+    let text = str::from_utf8(&bytes).map_err(|error| {
+        let line = memchr::memchr_iter(b'\n', &bytes[..error.valid_up_to()]).count() + 1;
         let origin = Origin::File { path: path.into(), line };
         origin.error(format!("the {kind} is not UTF-8 text")).hint("save it as UTF-8")
     })?;
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
 
 /// Checks that the root at `path`, which was named at `origin`, is a readable directory.
@@ -36,22 +38,6 @@ fn read(path: &Path) -> io::Result<Vec<u8>> {
     let mut file = File::open(path)?.take(MAX_BYTES);
     file.read_to_end(&mut bytes)?;
     if file.limit() == 0 { Err(ErrorKind::FileTooLarge.into()) } else { Ok(bytes) }
-}
-
-/// UTF-8, or UTF-16 after a byte-order mark, as PowerShell writes. The error is a line number.
-fn decode(bytes: Vec<u8>) -> Result<String, usize> {
-    let unit = match bytes[..] {
-        [0xff, 0xfe, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] => u16::from_be_bytes,
-        _ => {
-            return String::from_utf8(bytes).map_err(|error| {
-                let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
-                memchr::memchr_iter(b'\n', valid).count() + 1
-            });
-        }
-    };
-    let units = bytes.as_chunks().0.iter().copied().map(unit);
-    char::decode_utf16(units).collect::<Result<_, _>>().map_err(|_| 1)
 }
 
 fn unreadable(path: &Path, kind: &str, origin: &Origin, error: &io::Error) -> Error {

@@ -7,6 +7,7 @@ use crate::config::{Action, Config, Sources};
 
 const FILE: &str = include_str!("../../../conf/pooled-static.toml");
 const REFERENCE: &str = include_str!("../../../docs/configuration.md");
+const RECIPES: &str = include_str!("../../../docs/recipes.md");
 
 /// The shipped file, with its examples in use.
 fn uncommented() -> String {
@@ -52,13 +53,16 @@ fn the_reference_has_every_setting_with_its_default() {
 }
 
 #[test]
-fn the_examples_in_the_reference_load() {
+fn the_examples_in_the_manual_load() {
     let scratch = Scratch::new();
-    scratch.mkdir("conf/sites/docs");
-    let examples = Vec::from_iter(REFERENCE.split("```toml\n").skip(1));
-    assert!(!examples.is_empty());
-    for example in examples {
-        scratch.load(example.split_once("```").unwrap().0).unwrap();
+    for root in ["conf/sites/docs", "conf/site", "conf/media"] {
+        scratch.mkdir(root);
+    }
+    for page in [REFERENCE, &RECIPES.replace("/srv/www", "site")] {
+        assert!(page.contains("```toml\n"));
+        for example in page.split("```toml\n").skip(1) {
+            scratch.load(example.split_once("```").unwrap().0).unwrap();
+        }
     }
 }
 
