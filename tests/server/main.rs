@@ -1,4 +1,31 @@
-//! Black-box tests: the real binary, over real sockets.
+//! Black-box tests: the real binary, over real sockets. `ways` runs each case down every path.
+//!
+//! Tests that need other programs are ignored, with the reason; `cargo test -- --ignored` runs them.
+
+// Tests prepare and inspect the file system directly.
+#![allow(clippy::disallowed_methods, clippy::disallowed_types)]
 
 #[path = "../support/mod.rs"]
 mod support;
+mod ways;
+
+mod auth;
+mod browser;
+mod check;
+mod clients;
+mod command_line;
+mod compression;
+mod connections;
+mod cors;
+mod downloads;
+mod explain;
+mod fallbacks;
+mod freshness;
+mod links;
+mod listings;
+mod paths;
+mod ranges;
+mod rules;
+mod shutdown;
+mod sites;
+mod validators;
