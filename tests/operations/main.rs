@@ -1,0 +1,34 @@
+//! The real binary under faults and in operation: slow or broken storage, bad clients, TLS, HTTP/2,
+//! logs, reloads and supervisors. A test that needs more than cargo is ignored and says what.
+
+// Tests may touch the file system.
+#![allow(clippy::disallowed_methods, clippy::disallowed_types)]
+
+#[path = "../support/faulty_fs.rs"]
+mod faulty_fs;
+mod kit;
+#[path = "../support/mod.rs"]
+mod support;
+
+mod access_log;
+mod admin;
+mod bad_clients;
+mod certificates;
+mod conformance;
+mod connection_limits;
+mod deadlines;
+mod fault_injection;
+mod http2;
+mod http2_bad_clients;
+mod isolation;
+mod loop_trace;
+mod loops;
+mod manuals;
+mod pool_flow;
+mod reload;
+mod replicas;
+mod soak;
+mod storage_errors;
+mod supervision;
+mod tls;
+mod unreported_changes;

@@ -1,0 +1,91 @@
+//! Changes of which the kernel says nothing show within about a second.
+
+use std::time::Duration;
+
+use crate::faulty_fs::Call;
+use crate::kit::{failing_call, mount};
+use crate::support::{Reply, Server, Setup};
+
+/// The second that an entry may be behind, and a little for the clock.
+fn after_a_second(server: &Server, target: &str, is_new: impl Fn(&Reply) -> bool) {
+    std::thread::sleep(Duration::from_millis(1100));
+    // On a busy machine the check can be so slow that the entry is served meanwhile.
+    let shows = (0..10).any(|_| {
+        is_new(&server.get(target)) || {
+            std::thread::sleep(Duration::from_millis(100));
+            false
+        }
+    });
+    assert!(shows, "{target} is still {:?}", server.get(target));
+}
+
+fn cache(server: &Server, target: &str, status: u16) {
+    for _ in 0..3 {
+        server.get(target).has_status(status);
+    }
+}
+
+#[test]
+#[ignore = "needs FUSE"]
+fn rewrite_removal_and_creation_on_fuse_show() {
+    let setup = Setup::new().args(["--listing"]);
+    let storage = mount(&setup, "nfs");
+    storage.put("dir/file", "old");
+    let server = setup.start();
+
+    cache(&server, "/nfs/dir/file", 200);
+    assert_eq!(storage.calls(Call::Open, "dir/file"), 1, "the file is not cached at all");
+    storage.put("dir/file", "new");
+    after_a_second(&server, "/nfs/dir/file", |reply| reply.body == b"new");
+
+    storage.remove("dir/file");
+    after_a_second(&server, "/nfs/dir/file", |reply| reply.status == 404);
+
+    cache(&server, "/nfs/dir/file", 404);
+    storage.put("dir/file", "back");
+    after_a_second(&server, "/nfs/dir/file", |reply| reply.body == b"back");
+
+    cache(&server, "/nfs/dir/", 200);
+    storage.put("dir/added", "");
+    after_a_second(&server, "/nfs/dir/", |reply| reply.text().contains("added"));
+
+    storage.put("dir/index.html", "index");
+    after_a_second(&server, "/nfs/dir/", |reply| reply.body == b"index");
+}
+
+#[test]
+fn write_through_a_hard_link_outside_the_root_shows() {
+    let server = Setup::new().file("file", "old").start();
+    cache(&server, "/file", 200);
+    let elsewhere = server.home.dir("elsewhere");
+    std::fs::hard_link(server.root.join("file"), elsewhere.join("link")).unwrap();
+    for version in ["new", "NEW"] {
+        elsewhere.write("link", version);
+        after_a_second(&server, "/file", |reply| reply.body == version.as_bytes());
+    }
+}
+
+#[test]
+#[ignore = "needs FUSE"]
+fn mount_over_a_cached_directory_shows() {
+    let setup = Setup::new().file("dir/file", "beneath");
+    let storage;
+    let server = setup.start();
+    cache(&server, "/dir/file", 200);
+    storage = mount(&setup, "dir");
+    storage.put("file", "mounted");
+    after_a_second(&server, "/dir/file", |reply| reply.body == b"mounted");
+    drop(storage);
+    after_a_second(&server, "/dir/file", |reply| reply.body == b"beneath");
+}
+
+#[test]
+#[ignore = "needs strace"]
+fn changes_show_when_no_watches_are_left() {
+    for (call, errno) in [("inotify_add_watch", "ENOSPC"), ("inotify_init1", "EMFILE")] {
+        let server = failing_call(Setup::new().file("file", "old"), call, errno).start();
+        cache(&server, "/file", 200);
+        server.root.write("file", "new");
+        after_a_second(&server, "/file", |reply| reply.body == b"new");
+    }
+}
