@@ -9,7 +9,7 @@ mod trip;
 
 use std::env;
 
-const ROUNDS: usize = 7;
+const ROUNDS: usize = 5;
 
 fn main() {
     let given = |word: &str| env::args().any(|argument| argument == word);

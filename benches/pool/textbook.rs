@@ -18,7 +18,8 @@ struct Shared {
     tasks: Mutex<Tasks>,
     finishing: Mutex<bool>,
     wake: Condvar,
-    /// `pthread_cond_signal` makes no system call when nobody waits. Rust's does, so this counts.
+    /// Workers that sleep and have not been signalled. Without any, `pthread_cond_signal` makes no
+    /// system call, but Rust's `notify_one` would.
     sleepers: AtomicUsize,
 }
 
@@ -33,8 +34,7 @@ impl Textbook {
         let mut node = Tasks::new();
         node.push_back(Box::new(task));
         self.shared.spin_lock().append(&mut node);
-        if self.shared.sleepers.load(SeqCst) > 0 {
-            drop(self.shared.finishing.lock());
+        if self.shared.sleepers.load(SeqCst) > 0 && self.shared.claim_sleeper() {
             self.shared.wake.notify_one();
         }
     }
@@ -57,6 +57,11 @@ impl Shared {
         }
     }
 
+    fn claim_sleeper(&self) -> bool {
+        let _asleep = self.finishing.lock();
+        self.sleepers.try_update(SeqCst, SeqCst, |sleepers| sleepers.checked_sub(1)).is_ok()
+    }
+
     fn work(&self) {
         loop {
             let task = self.spin_lock().pop_front();
@@ -66,13 +71,13 @@ impl Shared {
             }
             let finishing = self.finishing.lock().unwrap();
             self.sleepers.fetch_add(1, SeqCst);
-            if self.spin_lock().is_empty() {
-                if *finishing {
-                    return;
-                }
+            if !self.spin_lock().is_empty() {
+                self.sleepers.fetch_sub(1, SeqCst);
+            } else if *finishing {
+                return;
+            } else {
                 drop(self.wake.wait(finishing));
             }
-            self.sleepers.fetch_sub(1, SeqCst);
         }
     }
 }

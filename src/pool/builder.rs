@@ -1,6 +1,7 @@
 //! A pool's settings. Building either starts every thread it should, or leaves none behind.
 
 use std::sync::Arc;
+use std::time::Duration;
 use std::{fmt, io};
 
 use super::handle::Pool;
@@ -36,6 +37,7 @@ pub struct Builder {
     pub(super) stack_size: Option<usize>,
     pub(super) on_start: Option<Arc<dyn Fn() + Send + Sync>>,
     pub(super) sample_every: u32,
+    pub(super) linger: Duration,
 }
 
 impl Default for Builder {
@@ -48,6 +50,7 @@ impl Default for Builder {
             stack_size: None,
             on_start: None,
             sample_every: 0,
+            linger: Duration::from_micros(50),
         }
     }
 }
@@ -95,6 +98,15 @@ impl Builder {
     /// costs two system calls. The default, 0, times none.
     pub fn sample_timing(self, every_nth: u32) -> Self {
         Self { sample_every: every_nth, ..self }
+    }
+
+    /// How long a worker that runs out of tasks may watch the queue before it sleeps. The default,
+    /// 50 µs, is about a sleep and a wake-up on two cores of a virtual machine.
+    ///
+    /// It trades CPU time for latency, and zero turns it off. Only one worker lingers at a time,
+    /// none does on a single core, and while it catches no tasks it is tried ever more rarely.
+    pub fn linger(self, at_most: Duration) -> Self {
+        Self { linger: at_most, ..self }
     }
 
     /// Makes the pool and, unless it is on demand, starts its threads.

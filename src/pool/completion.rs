@@ -77,11 +77,7 @@ impl<T> Completions<T> {
     ///
     /// [`submit`](Self::submit) is simpler. Use this when a task may be set aside or passed on.
     pub fn promise(&self, tag: u64) -> (Promise<T>, Ticket) {
-        let state = Arc::new(AtomicU8::new(PENDING));
-        (
-            Promise { tag, state: Arc::clone(&state), mailbox: Some(Arc::clone(&self.0)) },
-            Ticket(state),
-        )
+        self.promise_with(tag, State { block: Arc::new([AtomicU8::new(PENDING)]), slot: 0 })
     }
 
     /// Appends all completions to `finished`, in the order they were made. It never blocks.
@@ -91,6 +87,10 @@ impl<T> Completions<T> {
         // In the other order, the byte for a completion that comes in between would be swallowed.
         self.pipe().empty();
         self.take_queue(finished);
+    }
+
+    pub(super) fn promise_with(&self, tag: u64, state: State) -> (Promise<T>, Ticket) {
+        (Promise { tag, state: state.clone(), mailbox: Some(Arc::clone(&self.0)) }, Ticket(state))
     }
 
     pub(super) fn pipe(&self) -> &Pipe {
@@ -111,6 +111,32 @@ impl<T> Completions<T> {
 const PENDING: u8 = 0;
 const STARTED: u8 = 1;
 const CANCELLED: u8 = 2;
+
+/// What a promise and its ticket share. Those of a batch lie in one allocation.
+#[derive(Clone)]
+pub(super) struct State {
+    block: Arc<[AtomicU8]>,
+    slot: usize,
+}
+
+impl State {
+    pub(super) fn many(count: usize) -> impl Iterator<Item = Self> {
+        let block: Arc<[_]> = (0..count).map(|_| AtomicU8::new(PENDING)).collect();
+        (0..count).map(move |slot| Self { block: Arc::clone(&block), slot })
+    }
+
+    fn get(&self) -> u8 {
+        self.block[self.slot].load(Acquire)
+    }
+
+    /// Moves from `PENDING` to `next`, or else gives what it has become instead.
+    fn settle(&self, next: u8) -> Result<u8, u8> {
+        match self.get() {
+            PENDING => self.block[self.slot].compare_exchange(PENDING, next, AcqRel, Acquire),
+            settled => Err(settled),
+        }
+    }
+}
 
 /// The duty to deliver one [`Completion`].
 ///
@@ -138,7 +164,7 @@ const CANCELLED: u8 = 2;
 /// ```
 pub struct Promise<T> {
     tag: u64,
-    state: Arc<AtomicU8>,
+    state: State,
     /// Taken by the one delivery.
     mailbox: Option<Arc<Mailbox<T>>>,
 }
@@ -147,12 +173,12 @@ impl<T> Promise<T> {
     /// Claims the task. It gives `false` if the task was cancelled; after `true` it no longer can
     /// be. Asking again gives the same answer.
     pub fn start(&self) -> bool {
-        self.state.compare_exchange(PENDING, STARTED, AcqRel, Acquire) != Err(CANCELLED)
+        self.state.settle(STARTED) != Err(CANCELLED)
     }
 
     /// Whether [`Ticket::cancel`] has succeeded. Unlike [`start`](Self::start) it claims nothing.
     pub fn is_cancelled(&self) -> bool {
-        self.state.load(Acquire) == CANCELLED
+        self.state.get() == CANCELLED
     }
 
     /// Delivers [`Outcome::Done`]. If the task was cancelled, `value` is dropped on this thread and
@@ -187,8 +213,7 @@ impl<T> Drop for Promise<T> {
 }
 
 /// The means to cancel one task. Dropping it cancels nothing.
-#[derive(Debug)]
-pub struct Ticket(Arc<AtomicU8>);
+pub struct Ticket(State);
 
 impl Ticket {
     /// Cancels the task unless it has started or completed, and tells whether this call did so.
@@ -196,13 +221,19 @@ impl Ticket {
     /// After `true` the task never starts. It keeps its place in the queue, and completes as
     /// [`Outcome::Cancelled`] when a worker reaches it, so what it owns is dropped off the loop.
     pub fn cancel(&self) -> bool {
-        self.0.compare_exchange(PENDING, CANCELLED, AcqRel, Acquire).is_ok()
+        self.0.settle(CANCELLED).is_ok()
     }
 }
 
 impl<T> fmt::Debug for Completions<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Completions").finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for Ticket {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Ticket").finish_non_exhaustive()
     }
 }
 

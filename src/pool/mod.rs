@@ -25,6 +25,7 @@ mod builder;
 mod completion;
 mod error;
 mod handle;
+mod linger;
 mod offload;
 mod pipe;
 mod scheduler;

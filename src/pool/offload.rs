@@ -1,7 +1,7 @@
 //! Submitting from an event loop. It never blocks, an accepted task completes exactly once, and a
 //! refused one not at all.
 
-use super::completion::{Completions, Promise, Ticket};
+use super::completion::{Completions, Promise, State, Ticket};
 use super::error::Refused;
 use super::handle::Pool;
 use super::scheduler::WhenFull;
@@ -57,8 +57,8 @@ impl<T: Send + 'static> Completions<T> {
         // No promise exists until the iterator has finished, so a panic in it completes nothing.
         let batch: Tagged<F> = batch.into_iter().collect();
         let mut tickets = Vec::with_capacity(batch.len());
-        let tasks = batch.into_iter().map(|(tag, work)| {
-            let (promise, ticket) = self.promise(tag);
+        let tasks = State::many(batch.len()).zip(batch).map(|(state, (tag, work))| {
+            let (promise, ticket) = self.promise_with(tag, state);
             tickets.push(ticket);
             Offloaded { work, promise }
         });

@@ -4,11 +4,12 @@
 //! each under its own lock, and a worker that finds the front empty swaps the two. Whoever needs
 //! both locks takes the front first. No user code runs under either, destructors included.
 //!
-//! **While a task is queued and a worker could be had, there is a scout**: one worker that is awake
-//! and about to look at the queue. A post calls a scout only if there is none, and a scout that
-//! takes a task calls the next only if tasks remain. So a batch costs its poster one wake-up, and
-//! no task waits behind a blocked worker while another sleeps. No wake-up is lost, because a worker
-//! finds the queue empty and lists itself as idle under the lock that posters hold.
+//! **While a task is queued and a worker could be had, somebody is about to look at the queue**:
+//! either the one *scout*, which has been woken or started, or the one worker that *lingers* before
+//! it sleeps. A post calls a scout only if there is none, and a scout that takes a task calls the
+//! next only if tasks remain. So a batch costs its poster one wake-up, and no task waits behind a
+//! blocked worker while another sleeps. No wake-up is lost, because a worker finds the queue empty
+//! and lists itself as idle under the lock that posters hold.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -19,6 +20,7 @@ use crossbeam_utils::CachePadded;
 
 use super::builder::Builder;
 use super::error::{Reason, Stuck};
+use super::linger::Linger;
 use super::stats::{Stats, Timings};
 use super::sync::{self, Condvar, Mutex, MutexGuard, Unpoisoned, thread};
 use super::worker::{self, Job, Seat};
@@ -61,6 +63,7 @@ struct Back {
     outstanding: usize,
     blocked_posters: usize,
     since_sample: u32,
+    linger: Linger,
 }
 
 /// What a worker was doing before it asked for a task.
@@ -89,6 +92,7 @@ impl Admission<'_> {
     #[inline]
     pub(super) fn enqueue(mut self, jobs: impl IntoIterator<Item = Job>) {
         let (scheduler, back) = (self.scheduler, &mut *self.back);
+        let queued_before = back.jobs.len();
         for mut job in jobs {
             if scheduler.settings.sample_every != 0 {
                 if back.since_sample == 0 {
@@ -99,7 +103,9 @@ impl Admission<'_> {
             back.outstanding += usize::from(scheduler.limit.is_some());
             back.jobs.push_back(job);
         }
-        if back.scout.is_none() {
+        // A lingering worker would have to call a scout for the rest of a batch before it could start.
+        let covered = back.linger.is_on() && back.jobs.len() == queued_before + 1;
+        if back.scout.is_none() && !covered {
             scheduler.call_scout(self.back);
         }
     }
@@ -158,7 +164,7 @@ impl Scheduler {
     #[inline]
     pub(super) fn next(self: &Arc<Self>, seat: &Arc<Seat>, role: Role) -> Option<Job> {
         let mut front = self.front();
-        // A busy worker is not the scout, so it owes nobody a wake-up.
+        // A busy worker is not watching the queue, so it owes nobody a wake-up.
         if role == Role::Busy
             && self.limit.is_none()
             && let Some(job) = front.jobs.pop_front()
@@ -178,9 +184,10 @@ impl Scheduler {
             }
             if let Some(job) = front.jobs.pop_front() {
                 front.busy += 1;
+                back.linger.caught(seat.index);
                 let tasks_remain = !front.jobs.is_empty() || !back.jobs.is_empty();
                 drop(front);
-                if tasks_remain && back.scout.is_none() {
+                if tasks_remain && back.scout.is_none() && !back.linger.is_on() {
                     self.call_scout(back);
                 }
                 return Some(job);
@@ -190,9 +197,10 @@ impl Scheduler {
                 self.announce_if_stopped(&back);
                 return None;
             }
-            if mem::take(&mut may_linger) && back.scout.is_none() {
-                // More work often follows at once, and its poster need not wake anybody.
-                back.scout = Some(seat.index);
+            if mem::take(&mut may_linger) {
+                back.linger.offer(seat.index, self.settings.linger);
+            }
+            if back.linger.goes_on(seat.index) {
                 drop((back, front));
                 sync::pause();
             } else {

@@ -10,8 +10,8 @@ pub(super) use std::{thread, thread_local};
 use std::hint::spin_loop;
 use std::time::{Duration, Instant};
 
-/// About what it costs to put a thread to sleep and wake it again.
-const PAUSE: Duration = Duration::from_micros(2);
+/// Long enough for another core to get through dozens of queue operations undisturbed.
+pub(super) const PAUSE: Duration = Duration::from_micros(1);
 
 /// Whether waiting a moment on the CPU can pay. On one core it only delays whoever is awaited.
 pub(super) fn spinning_pays() -> bool {
@@ -33,7 +33,7 @@ pub(super) fn pause() {
 #[inline]
 pub(super) fn lock_hot<T>(mutex: &Mutex<T>, spin: bool) -> MutexGuard<'_, T> {
     if spin {
-        for _ in 0..4 {
+        for _ in 0..8 {
             if let Ok(guard) = mutex.try_lock() {
                 return guard;
             }
