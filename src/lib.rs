@@ -1,7 +1,29 @@
 //! A static file server, and the thread pool that it runs on.
+//!
+//! The library's public part is [`pool`]. With `default-features = false`, nothing else is built.
+
+pub mod pool;
 
 #[cfg(feature = "server")]
-pub mod config;
+mod clock;
 #[cfg(feature = "server")]
-pub mod error;
-pub mod pool;
+#[doc(hidden)]
+pub mod command;
+#[cfg(feature = "server")]
+mod config;
+#[cfg(feature = "server")]
+mod disk;
+#[cfg(feature = "server")]
+mod error;
+#[cfg(feature = "server")]
+mod http;
+#[cfg(feature = "server")]
+mod observe;
+#[cfg(feature = "server")]
+mod proto;
+#[cfg(feature = "server")]
+mod server;
+#[cfg(feature = "server")]
+mod site;
+#[cfg(feature = "server")]
+mod sys;

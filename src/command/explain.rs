@@ -1,0 +1,147 @@
+//! `pooled-static explain`: runs one request through the real core and the real workers, and says what happened.
+
+use std::sync::{Arc, mpsc};
+
+use mio::{Events, Interest, Poll, Token};
+
+use crate::clock::Date;
+use crate::config::{Config, LogLevel};
+use crate::disk::{Job, Lookup, Output, Storage, Task};
+use crate::error::Error;
+use crate::http::StatusCode;
+use crate::http::encoding::Accepted;
+use crate::http::request::{Field, Request, Version};
+use crate::http::target::{self, CleanPath};
+use crate::observe::events::{self, Escaped};
+use crate::pool::{Completions, Outcome};
+use crate::proto::http1::{self, Persistence};
+use crate::server;
+use crate::site::auth::Realms;
+use crate::site::entry::{Answer, Fact};
+use crate::site::key::{Key, KeyRef};
+use crate::site::{self, Channel, Knowledge, Question, Site};
+
+pub fn explain(config: &Config, url: &str, headers: &[(String, String)]) -> Result<String, Error> {
+    events::set_level(LogLevel::Error);
+    let headers: Vec<_> = headers
+        .iter()
+        .map(|(name, value)| httparse::Header { name, value: value.as_bytes() })
+        .collect();
+    let without_fragment = url.split('#').next().unwrap_or(url);
+    let (authority, rest) =
+        target::split_absolute(without_fragment).unwrap_or(("", without_fragment));
+    let rest = if rest.starts_with('/') { rest.to_owned() } else { format!("/{rest}") };
+    let mut request = Request::new("GET", &rest, Version::Http11, &headers);
+    request.host = target::host_of(request.get(Field::Host).unwrap_or(authority.as_bytes()))
+        .filter(|_| !rest.contains(char::is_control))
+        .ok_or_else(|| {
+            Error::new(format!("{url:?} is not a URL"))
+                .hint("try /docs/ or https://example.com/docs/")
+        })?;
+    let channel =
+        if url.to_ascii_lowercase().starts_with("https:") { Channel::Tls } else { Channel::Plain };
+
+    let sites = server::prepare_sites(config);
+    let site = config.site_for(request.host).map(|index| &sites[index]);
+    let mut report = site.map(|site| describe_rules(site, &request)).unwrap_or_default();
+    let failed = |error| Error::new(format!("cannot start the workers: {error}"));
+    let storage = Storage::start(config, 0).map_err(failed)?;
+    let (mut learned, now) = (Learned(Vec::new()), Date::now());
+    let response = loop {
+        match site::decide(site, &request, channel, &now, &mut learned) {
+            Ok(response) => break response,
+            Err(question) => {
+                let (trace, tried) = mpsc::channel();
+                let (key, site, cache_size) =
+                    (question.key.clone(), Arc::clone(&question.site), config.cache_size);
+                let lookup = Lookup {
+                    question,
+                    previous: None,
+                    is_check: false,
+                    cache_size,
+                    trace: Some(trace),
+                };
+                let answer = ask(&storage, lookup).map_err(failed)?;
+                report.extend(tried.try_iter().map(|line| ("tried", line)));
+                if let Ok(Fact::Entry(entry, _)) = &answer {
+                    describe_realms(&site, entry.realms, &mut report);
+                }
+                learned.0.push((key, answer));
+            }
+        }
+    };
+    report.extend((!response.reason.is_empty()).then(|| ("because", response.reason.to_owned())));
+
+    let mut head = Vec::new();
+    http1::write_head(&mut head, &response, Persistence::KeepAlive, &now);
+    let report: String =
+        report.iter().map(|(label, line)| format!("{label:<8} {line}\n")).collect();
+    Ok(format!("{report}\n{}\n", String::from_utf8_lossy(&head).replace('\r', "").trim_end()))
+}
+
+type Report = Vec<(&'static str, String)>;
+
+fn describe_rules(site: &Site, request: &Request<'_>) -> Report {
+    let config = &site.config;
+    let name = if config.hosts.is_empty() {
+        "the default site".to_owned()
+    } else {
+        config.hosts.join(", ")
+    };
+    let mut report = vec![("site", name)];
+    let path = CleanPath::parse(target::split_query(request.target).0);
+    let Some(path) = path.as_ref().and_then(|path| path.below(&config.base_path)) else {
+        return report;
+    };
+    let path = path.as_bytes();
+    let (mount, _) = site.mount_for(path);
+    report.push(("path", Escaped(path).to_string()));
+    report.push(("root", format!("{}, mounted at {}/", Escaped::path(&mount.root), mount.prefix)));
+    report.extend(
+        config
+            .redirect(path)
+            .map(|(status, to)| ("rule", format!("redirect with {status} to {to}"))),
+    );
+    describe_realms(site, Realms::guarding(config, path), &mut report);
+    report.extend(
+        config
+            .header_rules(path)
+            .iter()
+            .map(|(name, value)| ("rule", format!("header {name}: {value}"))),
+    );
+    report
+}
+
+fn describe_realms(site: &Site, realms: Realms, report: &mut Report) {
+    for realm in realms.indexes().map(|index| &site.config.realms[usize::from(index)]) {
+        let line = ("rule", format!("auth for {}/, in the realm \"{}\"", realm.prefix, realm.name));
+        if !report.contains(&line) {
+            report.push(line);
+        }
+    }
+}
+
+/// Takes one trip through the flow.
+fn ask(storage: &Arc<Storage>, lookup: Lookup) -> std::io::Result<Answer> {
+    let (mut poll, mut completions, mut finished) = (Poll::new()?, Completions::new()?, Vec::new());
+    poll.registry().register(&mut completions, Token(0), Interest::READABLE)?;
+    storage.post([Task { job: Job::answering(lookup), promise: Some(completions.promise(0).0) }]);
+    while finished.is_empty() {
+        poll.poll(&mut Events::with_capacity(1), None)?;
+        completions.drain(&mut finished);
+    }
+    Ok(match finished.remove(0).outcome {
+        Outcome::Done(Output::Answer(answer)) => answer,
+        _ => Err(StatusCode::INTERNAL_SERVER_ERROR),
+    })
+}
+
+struct Learned(Vec<(Key, Answer)>);
+
+impl Knowledge for Learned {
+    fn recall(&mut self, _: &Arc<Site>, key: KeyRef<'_>, _: Accepted) -> Option<Answer> {
+        self.0.iter().find(|(known, _)| known.borrowed() == key).map(|(_, answer)| answer.clone())
+    }
+
+    fn prefetch(&mut self, _: Question) {}
+}

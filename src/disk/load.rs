@@ -1,0 +1,174 @@
+//! Turns an open file into one whole version: length, tag and bytes that belong together.
+
+use std::fs::{File, Metadata};
+use std::io::{self, Read};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::MetadataExt;
+use std::sync::{Arc, Mutex, PoisonError, Weak};
+
+use super::gate::Seat;
+use super::resolve::Opened;
+use super::{Job, Storage, Task};
+use crate::config::EtagMode;
+use crate::site::content::{Content, MAX_IN_MEMORY, Memory, OpenFile, Piece, Stamp};
+use crate::site::entry::Representation;
+use crate::site::head::Version;
+use crate::sys::{self, Snapshot};
+
+const FIRST_BLOCK: usize = 4096;
+/// How often to read a file that changes under the read, before giving up.
+const ATTEMPTS: usize = 8;
+/// From this size on, `sendfile` from a snapshot beats copying from the heap.
+const MIN_SNAPSHOT: usize = 32 << 10;
+
+pub fn stamp(metadata: &Metadata) -> Stamp {
+    let nanoseconds =
+        |seconds, fraction| i128::from(seconds) * 1_000_000_000 + i128::from(fraction);
+    Stamp {
+        device: metadata.dev(),
+        inode: metadata.ino(),
+        len: metadata.len(),
+        modified: nanoseconds(metadata.mtime(), metadata.mtime_nsec()),
+        changed: nanoseconds(metadata.ctime(), metadata.ctime_nsec()),
+        links: metadata.nlink(),
+        rights: [metadata.mode(), metadata.uid(), metadata.gid()],
+    }
+}
+
+/// A version, and its whole content, which keeps a large file open.
+pub struct Loaded {
+    pub version: Version,
+    pub content: Piece,
+}
+
+impl Loaded {
+    pub fn in_memory(bytes: Vec<u8>, stamp: Stamp) -> Self {
+        Self::of(Version::in_memory(bytes, stamp)).expect("memory is always open")
+    }
+
+    fn of(version: Version) -> Option<Self> {
+        Some(Self { content: version.content.open()?, version })
+    }
+
+    /// Reads nothing if `known` is what an earlier look-up loaded from this very version.
+    pub fn from_file(
+        storage: &Arc<Storage>,
+        Opened { file, real, metadata }: Opened,
+        known: Option<&Representation>,
+        mode: EtagMode,
+    ) -> io::Result<Self> {
+        let stamp = stamp(&metadata);
+        if let Some(loaded) =
+            known.filter(|it| it.stamp == stamp).and_then(|it| Self::of(it.version()))
+        {
+            return Ok(loaded);
+        }
+        if stamp.len <= MAX_IN_MEMORY {
+            return read_steady(&file, stamp).map(|(bytes, stamp)| Self::in_memory(bytes, stamp));
+        }
+        let first_block_hash = first_block_hash(file.as_fd())?;
+        let storage = Arc::clone(storage);
+        let close = Box::new(move |fd, path| {
+            storage.post([Task { job: Job::Close(Some(fd), path), promise: None }])
+        });
+        let file =
+            Arc::new(OpenFile { fd: Some(file), path: real, stamp, first_block_hash, close });
+        let version = Version::on_disk(Content::Disk(Arc::downgrade(&file)), stamp, mode);
+        Ok(Self { version, content: Piece::Disk { file, range: 0..stamp.len } })
+    }
+}
+
+/// Reads a whole file, and again if it was written to meanwhile.
+fn read_steady(file: &File, mut before: Stamp) -> io::Result<(Vec<u8>, Stamp)> {
+    for _ in 0..ATTEMPTS {
+        let bytes = read_up_to(file.as_fd(), 0, before.len as usize)?;
+        let after = stamp(&file.metadata()?);
+        let is_whole = bytes.len() as u64 == before.len;
+        let is_untouched = (after.modified, after.changed) == (before.modified, before.changed);
+        // A log that is appended to all the time is never still, but its beginning is.
+        let only_grew = || {
+            io::Result::Ok(
+                after.len > before.len && read_up_to(file.as_fd(), 0, bytes.len())? == bytes,
+            )
+        };
+        match (is_whole, is_untouched) {
+            (true, true) => return Ok((bytes, before)),
+            (true, false) if only_grew()? => return Ok((bytes, before)),
+            (false, true) => return Err(short_read()),
+            _ if after.len > MAX_IN_MEMORY => break,
+            _ => before = after,
+        }
+    }
+    Err(io::Error::new(io::ErrorKind::WouldBlock, "it keeps changing while it is read"))
+}
+
+/// Stops early only at the end of the file.
+pub fn read_up_to(file: BorrowedFd<'_>, offset: u64, count: usize) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    while let done = bytes.len()
+        && done < count
+        && sys::read_at(file, &mut bytes, count - done, offset + done as u64)? > 0
+    {}
+    Ok(bytes)
+}
+
+pub fn short_read() -> io::Error {
+    io::Error::new(io::ErrorKind::UnexpectedEof, "it ended before its stated size")
+}
+
+pub fn first_block_hash(file: BorrowedFd<'_>) -> io::Result<u64> {
+    read_up_to(file, 0, FIRST_BLOCK).map(|block| xxhash_rust::xxh3::xxh3_64(&block))
+}
+
+/// Reads a piece from its start, wherever it is.
+pub struct PieceReader<'a> {
+    pub rest: Piece,
+    pub seat: &'a Seat<'a>,
+}
+
+impl Read for PieceReader<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.seat.note_progress();
+        let count = self.rest.len().min(buffer.len() as u64) as usize;
+        match &self.rest {
+            Piece::Memory(memory) => buffer[..count].copy_from_slice(&memory.bytes[..count]),
+            Piece::Disk { file, range } => std::os::unix::fs::FileExt::read_exact_at(
+                file.file(),
+                &mut buffer[..count],
+                range.start,
+            )?,
+        }
+        self.rest.advance(count as u64);
+        Ok(count)
+    }
+}
+
+/// Moves hot bodies into snapshots, up to a limit, since each one takes a descriptor.
+pub struct Snapshots {
+    live: Mutex<Vec<Weak<Snapshot>>>,
+    limit: usize,
+}
+
+impl Snapshots {
+    pub fn new(limit: usize) -> Self {
+        Self { live: Mutex::default(), limit: limit.min(4096) }
+    }
+
+    /// Leaves the content as it is if it would gain nothing, or if there is no room.
+    pub fn promote(&self, content: &mut Content) {
+        let Content::Memory(memory) = content else { return };
+        if memory.bytes.len() < MIN_SNAPSHOT || memory.snapshot().is_some() {
+            return;
+        }
+        let live = || self.live.lock().unwrap_or_else(PoisonError::into_inner);
+        let has_room = {
+            let mut live = live();
+            live.retain(|snapshot| snapshot.strong_count() > 0);
+            live.len() < self.limit
+        };
+        if has_room && let Ok(snapshot) = Snapshot::new(&memory.bytes).map(Arc::new) {
+            live().push(Arc::downgrade(&snapshot));
+            *memory = Memory::in_snapshot(snapshot);
+        }
+    }
+}

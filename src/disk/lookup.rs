@@ -1,0 +1,288 @@
+//! Answers a question about a path in one trip: tries its candidates in order and builds the entry.
+
+use std::io;
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, mpsc};
+
+use super::gate::{Detour, Seat};
+use super::load::Loaded;
+use super::resolve::{Directory, Resolver};
+use super::{Halt, Storage, compress, list};
+use crate::http::StatusCode;
+use crate::http::encoding::{Encoding, Encodings};
+use crate::http::media::Compressibility;
+use crate::observe::events::{self, Escaped, Topic};
+use crate::site::Question;
+use crate::site::content::{Content, OpenFile, Piece, Stamp};
+use crate::site::entry::{
+    Absence, Answer, Compression, Effort, Entry, Fact, File, Found, Origin, Representation,
+};
+use crate::site::head::{Description, Version};
+use crate::site::key::{KeyRef, Kind};
+
+pub struct Lookup {
+    pub question: Question,
+    /// The cached entry that this one will replace. What still holds of it is reused.
+    pub previous: Option<Arc<Entry>>,
+    /// Whether this is the timed check of an entry that is in use.
+    pub is_check: bool,
+    pub cache_size: u64,
+    /// Is told of each file that is tried, for `explain`.
+    pub trace: Option<mpsc::Sender<String>>,
+}
+
+impl Lookup {
+    pub(super) fn run(&self, storage: &Arc<Storage>, seat: &Seat<'_>) -> Result<Answer, Detour> {
+        let key = self.question.key.borrowed();
+        let resolver = Resolver::new(storage, seat, &self.question.site, key.subject());
+        let previous = self.previous.as_deref().and_then(|entry| match &entry.found {
+            // After an event, equal times prove nothing: two writes can fall in one clock tick.
+            Found::File(file) => Some(Previous {
+                file,
+                stamps_hold: storage.watcher.changes.spared(&entry.evidence),
+            }),
+            _ => None,
+        });
+        let mut search = Search { lookup: self, key, resolver, previous, open_files: Vec::new() };
+        let found = match search.find() {
+            Ok(found) => found,
+            Err(Halt::Absent(absence)) => Found::Nothing(absence),
+            Err(Halt::Failed(error)) => return Ok(Err(report_failure(key.subject(), &error))),
+            Err(Halt::Detour(detour)) => return Err(detour),
+        };
+        let Resolver { realms, evidence, .. } = search.resolver;
+        let renewals = self
+            .previous
+            .as_ref()
+            .map_or(0, |entry| entry.renewals.saturating_add(self.is_check.into()));
+        let entry = Entry { found, realms, evidence, renewals, check_began: AtomicU64::new(0) };
+        Ok(Ok(Fact::Entry(Arc::new(entry), search.open_files)))
+    }
+}
+
+fn report_failure(path: &[u8], error: &io::Error) -> StatusCode {
+    events::warn_sparingly(Topic::Storage, format_args!("cannot read {}: {error}", Escaped(path)));
+    let will_pass = error.kind() == io::ErrorKind::WouldBlock
+        || matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM));
+    if will_pass { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::INTERNAL_SERVER_ERROR }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Previous<'a> {
+    pub file: &'a File,
+    /// Whether a file with the same stamp as before can be taken to have the same bytes.
+    stamps_hold: bool,
+}
+
+pub(super) struct Search<'a> {
+    lookup: &'a Lookup,
+    key: KeyRef<'a>,
+    pub resolver: Resolver<'a>,
+    pub previous: Option<Previous<'a>>,
+    open_files: Vec<Arc<OpenFile>>,
+}
+
+impl Search<'_> {
+    fn find(&mut self) -> Result<Found, Halt> {
+        let path = self.key.subject();
+        let (parent, name) =
+            path.split_at(memchr::memrchr(b'/', path).map_or(0, |slash| slash + 1));
+        if parent.len() <= self.resolver.mount.prefix.len() {
+            return Ok(Found::SlashMissing);
+        }
+        let directory =
+            self.resolver.directory(parent).inspect_err(|halt| self.report(parent, Err(halt)))?;
+
+        if let Kind::Listing(view) = self.key.kind() {
+            let page = view.render(path, list::items(&mut self.resolver, &directory, path)?);
+            let stamp = Stamp { len: page.len() as u64, ..Stamp::default() };
+            return self.describe(Loaded::in_memory(page, stamp), path, None);
+        }
+        if name.is_empty() {
+            self.resolver.guard(&directory, &directory.real);
+            for index in &self.resolver.mount.index {
+                match self.try_file(&directory, &[parent, index.as_bytes()].concat()) {
+                    Ok(Found::SlashMissing) | Err(Halt::Absent(Absence::NoSuchFile)) => {}
+                    outcome => return outcome,
+                }
+            }
+            return Ok(Found::Directory);
+        }
+        match self.try_file(&directory, path) {
+            first @ (Ok(Found::SlashMissing) | Err(Halt::Absent(Absence::NoSuchFile)))
+                if self.resolver.site.config.clean_urls =>
+            {
+                match self.try_file(&directory, &[path, b".html"].concat()) {
+                    Ok(Found::SlashMissing) | Err(Halt::Absent(Absence::NoSuchFile)) => first,
+                    outcome => outcome,
+                }
+            }
+            outcome => outcome,
+        }
+    }
+
+    fn try_file(&mut self, directory: &Directory, path: &[u8]) -> Result<Found, Halt> {
+        match self.load(directory, path, None)? {
+            Some(plain) => self.describe(plain, path, Some(directory)),
+            None => Ok(Found::SlashMissing),
+        }
+    }
+
+    /// Loads the last name of a URL path, as the plain file or as a sibling. `None` if it is a directory.
+    pub fn load(
+        &mut self,
+        directory: &Directory,
+        path: &[u8],
+        as_: Option<Encoding>,
+    ) -> Result<Option<Loaded>, Halt> {
+        let name = path.rsplit(|&byte| byte == b'/').next().unwrap_or(path);
+        let opened = self.resolver.open(directory, name);
+        self.report(path, opened.as_ref().map(|opened| opened.as_ref().map(|it| &*it.real)));
+        let Some(opened) = opened? else { return Ok(None) };
+        let known = self.previous.filter(|it| it.stamps_hold).and_then(|it| match as_ {
+            None => Some(&*it.file.plain),
+            Some(encoding) => {
+                it.file.encoded(encoding).map(|it| &**it).filter(|it| it.origin == Origin::Stored)
+            }
+        });
+        Ok(Some(Loaded::from_file(
+            self.resolver.storage,
+            opened,
+            known,
+            self.resolver.site.config.etag,
+        )?))
+    }
+
+    /// Gives a file its heads, its siblings from `directory`, and the encoding that the client wants.
+    fn describe(
+        &mut self,
+        mut plain: Loaded,
+        path: &[u8],
+        directory: Option<&Directory>,
+    ) -> Result<Found, Halt> {
+        let Resolver { site, storage, seat, realms, .. } = self.resolver;
+        let description = Description::new(site, self.key, path, &plain.version.stamp, realms);
+        let same_source =
+            self.previous.filter(|previous| previous.has_source(&plain.version)).map(|it| it.file);
+        if let Some(earlier @ Content::Memory(_)) = same_source.map(|file| &file.plain.content) {
+            plain.version.content = earlier.clone();
+        }
+        let is_worth_compressing = description.compressibility == Compressibility::Good
+            && same_source.is_none_or(|file| file.compression != Compression::Useless)
+            && compress::fits(plain.content.len(), self.lookup.cache_size);
+        let mut file = File {
+            plain: self.represent(&description, plain.version.clone(), Origin::Stored, None),
+            encoded: Default::default(),
+            probed: Encodings::ALL,
+            compression: if is_worth_compressing {
+                Compression::Available
+            } else {
+                Compression::Useless
+            },
+        };
+
+        let accepted = self.lookup.question.accepted;
+        if let Some(directory) =
+            directory.filter(|_| description.compressibility != Compressibility::Poor)
+        {
+            file.probed = self
+                .previous
+                .map_or(accepted.all, |previous| previous.file.probed.union(accepted.all));
+            for encoding in file.probed.iter() {
+                if let Some(sibling) = self.sibling(directory, path, &plain, encoding)? {
+                    let stored = self.represent(
+                        &description,
+                        sibling.version,
+                        Origin::Stored,
+                        Some(encoding),
+                    );
+                    file.encoded[encoding as usize] = Some(stored);
+                    self.keep_open(sibling.content);
+                }
+            }
+        }
+        let ours = same_source
+            .iter()
+            .flat_map(|file| file.representations())
+            .filter(|it| it.origin != Origin::Stored);
+        for (earlier, encoding) in ours.filter_map(|it| Some((it, it.encoding?))) {
+            let again =
+                || self.represent(&description, earlier.version(), earlier.origin, Some(encoding));
+            file.encoded[encoding as usize].get_or_insert_with(again);
+        }
+        if let Some(encoding) = file.lacks(accepted) {
+            match compress::quickly(storage, seat, &plain.content, encoding) {
+                Ok(bytes) => {
+                    let (version, origin) = (
+                        Version::compressed(bytes, &file.plain, encoding),
+                        Origin::Compressed(Effort::Quick),
+                    );
+                    file.encoded[encoding as usize] =
+                        Some(self.represent(&description, version, origin, Some(encoding)));
+                }
+                Err(why_not) => file.compression = why_not,
+            }
+        }
+        self.keep_open(plain.content);
+        Ok(Found::File(file))
+    }
+
+    fn represent(
+        &self,
+        description: &Description<'_>,
+        mut version: Version,
+        origin: Origin,
+        encoding: Option<Encoding>,
+    ) -> Arc<Representation> {
+        // Only a body that is asked for again repays the copy.
+        if self.lookup.is_check {
+            self.resolver.storage.snapshots.promote(&mut version.content);
+        }
+        Arc::new(description.represent(version, origin, encoding))
+    }
+
+    fn keep_open(&mut self, content: Piece) {
+        if let Piece::Disk { file, .. } = content {
+            self.open_files.push(file);
+        }
+    }
+
+    /// Tells the operator of a refused link, and `explain` of everything.
+    fn report(&self, path: &[u8], outcome: Result<Option<&std::path::Path>, &Halt>) {
+        if let Err(Halt::Absent(absence @ (Absence::LinkLeavesRoot | Absence::LinksDenied))) =
+            outcome
+        {
+            events::warn_sparingly(
+                Topic::Links,
+                format_args!("refused {}: {}", Escaped(path), absence.reason()),
+            );
+        }
+        self.trace(path, || match outcome {
+            Ok(Some(real)) => format!("found {}", Escaped::path(real)),
+            Ok(None) => "it is a directory".to_owned(),
+            Err(Halt::Absent(absence)) => absence.reason().to_owned(),
+            Err(Halt::Failed(error)) => error.to_string(),
+            Err(Halt::Detour(_)) => "its storage is busy".to_owned(),
+        });
+    }
+
+    pub fn trace(&self, path: &[u8], outcome: impl FnOnce() -> String) {
+        if let Some(trace) = &self.lookup.trace {
+            trace.send(format!("{}: {}", Escaped(path), outcome())).ok();
+        }
+    }
+}
+
+impl Previous<'_> {
+    /// Whether it had these very bytes as its plain file.
+    pub fn has_source(&self, version: &Version) -> bool {
+        self.is_same(&self.file.plain, version)
+    }
+
+    pub fn is_same(&self, earlier: &Representation, version: &Version) -> bool {
+        match version.content {
+            Content::Memory(_) => earlier.etag == version.etag,
+            Content::Disk(_) => self.stamps_hold && earlier.stamp == version.stamp,
+        }
+    }
+}

@@ -1,0 +1,280 @@
+//! From a URL path to an open file that lies where the site allows.
+//!
+//! We follow links ourselves, one name at a time, and end with a path that has none. That path is checked against the
+//! root, and the kernel opens it only if it still has no link, so no race leads outside. On the way, each directory is
+//! watched before it is read, and each name goes into the evidence. No directory is held open, so a swapped link, also
+//! above the root, is seen at once.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, File, Metadata};
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use super::gate::Seat;
+use super::watch::Interest;
+use super::{Halt, Storage};
+use crate::clock::Moment;
+use crate::config::{Mount, Symlinks};
+use crate::site::Site;
+use crate::site::auth::Realms;
+use crate::site::changes::{Evidence, Slot};
+use crate::site::entry::Absence;
+use crate::sys;
+
+/// As in the kernel.
+const MAX_LINKS: u32 = 40;
+/// An entry's age counts from when its directory was walked, so this is well under an entry's life.
+const DIRECTORY_AGE: Duration = Duration::from_millis(250);
+const MAX_DIRECTORIES: usize = 8192;
+
+/// Directories that were lately walked to, by site and URL path. They make a cold file cost one `open`.
+#[derive(Default)]
+pub struct Directories(Mutex<foldhash::HashMap<Vec<u8>, Arc<Directory>>>);
+
+impl Directories {
+    fn lock(&self) -> MutexGuard<'_, foldhash::HashMap<Vec<u8>, Arc<Directory>>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+pub struct Directory {
+    pub real: PathBuf,
+    root: Arc<Path>,
+    watch: Option<i32>,
+    evidence: Evidence,
+}
+
+pub struct Opened {
+    pub file: File,
+    pub real: PathBuf,
+    pub metadata: Metadata,
+}
+
+/// The walks of one look-up, and what they relied on.
+pub struct Resolver<'a> {
+    pub storage: &'a Arc<Storage>,
+    pub seat: &'a Seat<'a>,
+    pub site: &'a Site,
+    pub mount: &'a Mount,
+    pub evidence: Evidence,
+    /// Those that guard anything that was tried, present or not.
+    pub realms: Realms,
+    began: Moment,
+}
+
+impl<'a> Resolver<'a> {
+    pub fn new(storage: &'a Arc<Storage>, seat: &'a Seat<'a>, site: &'a Site, path: &[u8]) -> Self {
+        let began = Moment::now();
+        let (evidence, realms) =
+            (storage.watcher.changes.begin(began), Realms::guarding(&site.config, path));
+        Self { storage, seat, site, mount: site.mount_for(path).0, evidence, realms, began }
+    }
+
+    /// Opens a name in a directory. `None` if it is a directory itself.
+    pub fn open(&mut self, directory: &Directory, name: &[u8]) -> Result<Option<Opened>, Halt> {
+        self.rely_on(directory.watch, name);
+        let mut real = child(&directory.real, name);
+        self.guard(directory, &real);
+        self.seat.enter(&real)?;
+        let mut opened = sys::open_without_links(&real);
+        // A directory that cannot be read may still be entered.
+        if opened
+            .as_ref()
+            .is_err_and(|error| matches!(error.raw_os_error(), Some(libc::ELOOP | libc::EACCES)))
+        {
+            let metadata;
+            (real, metadata) = self.step(directory, name)?;
+            if metadata.is_dir() {
+                return Ok(None);
+            }
+            opened = sys::open_without_links(&real);
+        }
+        let file = File::from(opened.map_err(classify)?);
+        match file.metadata()? {
+            metadata if metadata.is_file() => Ok(Some(Opened { file, real, metadata })),
+            metadata if metadata.is_dir() => Ok(None),
+            _ => Err(Halt::Absent(Absence::NotARegularFile)),
+        }
+    }
+
+    /// The directory at a URL path that starts with the mount's prefix and ends in a slash.
+    pub fn directory(&mut self, path: &[u8]) -> Result<Arc<Directory>, Halt> {
+        let key = [&self.site.id().to_le_bytes(), path].concat();
+        if let Some(directory) = self.recall(&key) {
+            return Ok(directory);
+        }
+        let mut end = key.len() - path.len() + self.mount.prefix.len() + 1;
+        let mut directory =
+            self.recall(&key[..end]).map_or_else(|| self.walk_to_root(&key[..end]), Ok)?;
+        for name in key[end..].split_inclusive(|&byte| byte == b'/') {
+            end += name.len();
+            directory = match self.recall(&key[..end]) {
+                Some(known) => known,
+                None => {
+                    let realms = self.realms;
+                    let (real, metadata) = self.step(&directory, &name[..name.len() - 1])?;
+                    if !metadata.is_dir() {
+                        return Err(Halt::Absent(Absence::NoSuchFile));
+                    }
+                    // Only where a walk ends decides its realm, not what it passes.
+                    self.realms = realms;
+                    self.remember(&key[..end], real, Arc::clone(&directory.root))
+                }
+            };
+        }
+        Ok(directory)
+    }
+
+    /// Makes the evidence cover every name in the directory.
+    pub fn rely_on_all(&mut self, directory: &Directory) {
+        self.evidence.slots.extend(directory.watch.map(Slot::of_any));
+    }
+
+    /// Where one name of the URL leads, which must be inside the root unless the site says otherwise.
+    pub fn step(
+        &mut self,
+        directory: &Directory,
+        name: &[u8],
+    ) -> Result<(PathBuf, Metadata), Halt> {
+        let mut real = directory.real.clone();
+        self.seat.enter(&real)?;
+        let reached =
+            self.follow(&mut real, Path::new(OsStr::from_bytes(name)), Interest::Contents);
+        let has_left =
+            matches!(self.mount.symlinks, Symlinks::Inside) && !real.starts_with(&directory.root);
+        self.guard(directory, &real);
+        match reached {
+            // Whether it exists out there is none of the client's business.
+            Ok(_) | Err(Halt::Absent(_)) if has_left => Err(Halt::Absent(Absence::LinkLeavesRoot)),
+            reached => Ok((real, reached?)),
+        }
+    }
+
+    /// Adds the realms of every URL at which the site serves this real path.
+    pub fn guard(&mut self, directory: &Directory, real: &Path) {
+        if self.site.config.realms.is_empty() {
+            return;
+        }
+        for (mount, root_at_load) in self.site.config.mounts.iter().zip(&self.site.real_roots) {
+            let root =
+                if std::ptr::eq(mount, self.mount) { &*directory.root } else { root_at_load };
+            if let Ok(rest) = real.strip_prefix(root) {
+                let path = [mount.prefix.as_bytes(), b"/", rest.as_os_str().as_bytes()].concat();
+                self.realms = self.realms.union(Realms::guarding(&self.site.config, &path));
+            }
+        }
+    }
+
+    fn walk_to_root(&mut self, key: &[u8]) -> Result<Arc<Directory>, Halt> {
+        let mut real = PathBuf::from("/");
+        self.seat.enter_root(&real)?;
+        if !self.follow(&mut real, &self.mount.root, Interest::Names)?.is_dir() {
+            return Err(Halt::Absent(Absence::NoSuchFile));
+        }
+        let root = Arc::from(&*real);
+        Ok(self.remember(key, real, root))
+    }
+
+    /// Moves `real` along `path`, through any links. On failure it is left where the walk stopped.
+    fn follow(
+        &mut self,
+        real: &mut PathBuf,
+        path: &Path,
+        interest: Interest,
+    ) -> Result<Metadata, Halt> {
+        let is_above_root = interest == Interest::Names;
+        let enter = |real: &Path| {
+            if is_above_root { self.seat.enter_root(real) } else { self.seat.enter(real) }
+        };
+        let mut pending: Vec<OsString> = path.iter().rev().map(OsStr::to_owned).collect();
+        let mut links = 0;
+        loop {
+            match pending.pop() {
+                Some(name) if name == ".." => drop(real.pop()),
+                Some(name) if name == "/" => *real = name.into(),
+                Some(name) if name != "." => {
+                    enter(real)?;
+                    let watch = self.storage.watcher.watch(self.seat, real, interest);
+                    self.evidence.slots.extend(watch.map(|watch| Slot::of(watch, name.as_bytes())));
+                    real.push(name);
+                }
+                _ => {}
+            }
+            enter(real)?;
+            let metadata = fs::symlink_metadata(&*real).map_err(classify)?;
+            if metadata.is_symlink() {
+                links += 1;
+                if !is_above_root && matches!(self.mount.symlinks, Symlinks::Deny) {
+                    return Err(Halt::Absent(Absence::LinksDenied));
+                } else if links > MAX_LINKS {
+                    return Err(Halt::Absent(Absence::NoSuchFile));
+                }
+                pending.extend(
+                    fs::read_link(&*real).map_err(classify)?.iter().rev().map(OsStr::to_owned),
+                );
+                real.pop();
+            } else if pending.is_empty() {
+                return Ok(metadata);
+            } else if !metadata.is_dir() {
+                return Err(Halt::Absent(Absence::NoSuchFile));
+            }
+        }
+    }
+
+    fn rely_on(&mut self, watch: Option<i32>, name: &[u8]) {
+        self.evidence.slots.extend(watch.map(|watch| Slot::of(watch, name)));
+    }
+
+    fn recall(&mut self, key: &[u8]) -> Option<Arc<Directory>> {
+        let directory = Arc::clone(self.storage.directories.lock().get(key)?);
+        let evidence = &directory.evidence;
+        if self.began >= evidence.checked + DIRECTORY_AGE
+            || !self.storage.watcher.changes.spared(evidence)
+        {
+            return None;
+        }
+        // Directories are walked to before anything else, and this one's evidence covers the whole way here.
+        self.evidence.slots.clone_from(&evidence.slots);
+        self.evidence.checked = evidence.checked.min(self.began);
+        Some(directory)
+    }
+
+    fn remember(&mut self, key: &[u8], real: PathBuf, root: Arc<Path>) -> Arc<Directory> {
+        let watch = self.storage.watcher.watch(self.seat, &real, Interest::Contents);
+        let directory = Arc::new(Directory { real, root, watch, evidence: self.evidence.clone() });
+        let mut directories = self.storage.directories.lock();
+        if directories.len() >= MAX_DIRECTORIES {
+            directories.clear();
+        }
+        directories.insert(key.to_vec(), Arc::clone(&directory));
+        directory
+    }
+}
+
+pub fn child(directory: &Path, name: &[u8]) -> PathBuf {
+    let mut path = PathBuf::with_capacity(directory.as_os_str().len() + name.len() + 1);
+    path.extend([directory.as_os_str(), OsStr::from_bytes(name)]);
+    path
+}
+
+/// Only what proves that there is no file to serve counts as absent: a mirror deletes what a 404 says is gone.
+pub fn classify(error: io::Error) -> Halt {
+    match error.raw_os_error() {
+        // The last two are for names that this file system cannot hold.
+        Some(
+            libc::ENOENT
+            | libc::ENOTDIR
+            | libc::ENAMETOOLONG
+            | libc::ELOOP
+            | libc::EINVAL
+            | libc::EILSEQ,
+        ) => Halt::Absent(Absence::NoSuchFile),
+        // A socket, or a device that has no driver.
+        Some(libc::ENXIO) => Halt::Absent(Absence::NotARegularFile),
+        Some(libc::EACCES | libc::EPERM) => Halt::Absent(Absence::Unreadable),
+        _ => Halt::Failed(error),
+    }
+}

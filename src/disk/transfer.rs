@@ -1,0 +1,103 @@
+//! Moves a large file's bytes, a bounded chunk a task, and stops as soon as they would be of another version.
+//!
+//! A failure yields `None`. The response has begun by then, so the loop can only end it short.
+
+use std::fs;
+use std::io;
+use std::num::NonZeroUsize;
+use std::ops::Range;
+use std::os::fd::AsFd;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use socket2::Socket;
+
+use super::gate::{Detour, Seat};
+use super::load::{self, first_block_hash, short_read};
+use crate::observe::events::{self, Escaped, Topic};
+use crate::site::content::OpenFile;
+
+/// Sends straight to a socket, which must be non-blocking: a worker never waits for a client.
+pub struct Send {
+    pub socket: Arc<Socket>,
+    pub file: Arc<OpenFile>,
+    pub range: Range<u64>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Sent {
+    pub bytes: u64,
+    pub socket_is_full: bool,
+}
+
+impl Send {
+    pub(super) fn run(&self, seat: &Seat<'_>) -> Result<Option<Sent>, Detour> {
+        seat.enter(&self.file.path)?;
+        Ok(report(&self.file, check_version(&self.file).and_then(|()| self.send())))
+    }
+
+    fn send(&self) -> io::Result<Sent> {
+        let mut offset = self.range.start;
+        while let Some(count) = NonZeroUsize::new((self.range.end - offset) as usize) {
+            match self.socket.sendfile(self.file.file(), offset as usize, Some(count)) {
+                Ok(0) => return Err(short_read()),
+                Ok(sent) => offset += sent as u64,
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(Sent { bytes: offset - self.range.start, socket_is_full: offset < self.range.end })
+    }
+}
+
+/// Reads into memory, for TLS and HTTP/2.
+pub struct Read {
+    pub file: Arc<OpenFile>,
+    pub range: Range<u64>,
+}
+
+impl Read {
+    pub(super) fn run(&self, seat: &Seat<'_>) -> Result<Option<Bytes>, Detour> {
+        seat.enter(&self.file.path)?;
+        Ok(report(&self.file, self.read()))
+    }
+
+    fn read(&self) -> io::Result<Bytes> {
+        let count = (self.range.end - self.range.start) as usize;
+        let bytes = load::read_up_to(self.file.file().as_fd(), self.range.start, count)?;
+        check_version(&self.file)?;
+        if bytes.len() == count { Ok(bytes.into()) } else { Err(short_read()) }
+    }
+}
+
+/// Fails if the announced bytes may have been overwritten. An append, a rename, a delete or a chmod leaves them alone.
+fn check_version(file: &OpenFile) -> io::Result<()> {
+    let (then, now) = (&file.stamp, load::stamp(&file.file().metadata()?));
+    if now == *then {
+        return Ok(());
+    }
+    // A rewrite may restore the size and mtime, so a new ctime needs some other cause.
+    let was_moved =
+        || fs::symlink_metadata(&file.path).map_or(true, |it| load::stamp(&it).inode != now.inode);
+    let is_explained = now.len > then.len
+        || (now.len, now.modified) == (then.len, then.modified)
+            && ((now.links, now.rights) != (then.links, then.rights) || was_moved());
+    match is_explained && first_block_hash(file.file().as_fd())? == file.first_block_hash {
+        true => Ok(()),
+        false => Err(io::Error::other("it was rewritten in place; deploy by renaming instead")),
+    }
+}
+
+fn report<T>(file: &OpenFile, outcome: io::Result<T>) -> Option<T> {
+    use io::ErrorKind::{BrokenPipe, ConnectionReset, NotConnected};
+    let outcome = outcome.inspect_err(|error| {
+        if !matches!(error.kind(), BrokenPipe | ConnectionReset | NotConnected) {
+            let path = Escaped::path(&file.path);
+            events::warn_sparingly(
+                Topic::Storage,
+                format_args!("ended a download of {path} early: {error}"),
+            );
+        }
+    });
+    outcome.ok()
+}

@@ -1,0 +1,80 @@
+//! Media types by file extension, and which of them are worth compressing.
+
+use std::borrow::Cow;
+
+pub const UNKNOWN: &str = "application/octet-stream";
+
+/// The lower-case extension of the path's last segment; empty if it has none.
+pub fn extension(path: &[u8]) -> Cow<'_, str> {
+    let start = memchr::memrchr2(b'.', b'/', path).filter(|&at| path[at] == b'.');
+    let extension = start.and_then(|dot| str::from_utf8(&path[dot + 1..]).ok()).unwrap_or_default();
+    match extension.bytes().any(|byte| byte.is_ascii_uppercase()) {
+        true => Cow::Owned(extension.to_ascii_lowercase()),
+        false => Cow::Borrowed(extension),
+    }
+}
+
+pub fn for_extension(extension: &str) -> &'static str {
+    // Where mime_guess is silent, or behind the IANA registry and the browsers.
+    match extension {
+        "js" | "mjs" | "cjs" => "text/javascript",
+        "map" => "application/json",
+        "xml" => "application/xml",
+        "yaml" | "yml" => "application/yaml",
+        "m3u8" => "application/vnd.apple.mpegurl",
+        "mpd" => "application/dash+xml",
+        "m4s" => "video/iso.segment",
+        "m4a" => "audio/mp4",
+        "ts" => "video/mp2t",
+        "woff" => "font/woff",
+        "woff2" => "font/woff2",
+        "ttf" => "font/ttf",
+        "otf" => "font/otf",
+        "gz" | "tgz" => "application/gzip",
+        "zst" => "application/zstd",
+        "br" => "application/x-brotli",
+        "deb" => "application/vnd.debian.binary-package",
+        "rpm" => "application/x-rpm",
+        "whl" => "application/zip",
+        "mvt" => "application/vnd.mapbox-vector-tile",
+        "pmtiles" => "application/vnd.pmtiles",
+        _ => mime_guess::from_ext(extension).first_raw().unwrap_or(UNKNOWN),
+    }
+}
+
+/// The value of `Content-Type`: text is declared as UTF-8 unless the type says otherwise.
+pub fn content_type(media_type: &str) -> Cow<'_, str> {
+    match media_type.starts_with("text/") && !media_type.contains(';') {
+        true => Cow::Owned([media_type, "; charset=utf-8"].concat()),
+        false => Cow::Borrowed(media_type),
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Compressibility {
+    /// Worth compressing ourselves.
+    Good,
+    /// Only a precompressed sibling can tell.
+    Unknown,
+    /// Compressed by its format, or a download that must keep its bytes.
+    Poor,
+}
+
+pub fn compressibility(media_type: &str) -> Compressibility {
+    let essence = media_type.split(';').next().unwrap_or_default().trim_end();
+    let (kind, subtype) = essence.split_once('/').unwrap_or_default();
+    match (kind, subtype.rsplit('+').next().unwrap_or_default()) {
+        ("text", _)
+        | (
+            _,
+            "json" | "xml" | "yaml" | "toml" | "javascript" | "wasm" | "x-ndjson" | "x-sh"
+            | "vnd.apple.mpegurl",
+        )
+        | ("font", "ttf" | "otf")
+        | ("image", "bmp" | "x-icon" | "vnd.microsoft.icon") => Compressibility::Good,
+        (_, "octet-stream" | "x-protobuf" | "vnd.mapbox-vector-tile") | ("model", _) => {
+            Compressibility::Unknown
+        }
+        _ => Compressibility::Poor,
+    }
+}

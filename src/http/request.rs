@@ -1,0 +1,152 @@
+//! A request as the core sees it, whichever protocol carried it. It borrows from the connection's input.
+
+use httparse::Header;
+
+use super::fields;
+
+pub const MAX_TARGET: usize = 8 << 10;
+pub const MAX_HEAD: usize = 32 << 10;
+pub const MAX_FIELDS: usize = 100;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Version {
+    Http10,
+    Http11,
+    Http2,
+}
+
+impl Version {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Http10 => "HTTP/1.0",
+            Self::Http11 => "HTTP/1.1",
+            Self::Http2 => "HTTP/2.0",
+        }
+    }
+}
+
+macro_rules! known_fields {
+    ($($variant:ident = $name:literal,)*) => {
+        /// The request fields that the server reads.
+        #[derive(Clone, Copy, Debug, PartialEq)]
+        pub enum Field { $($variant,)* }
+
+        impl Field {
+            const COUNT: usize = [$($name,)*].len();
+
+            fn named(name: &str) -> Option<Self> {
+                $(if name.eq_ignore_ascii_case($name) { return Some(Self::$variant) })*
+                None
+            }
+        }
+    };
+}
+
+known_fields! {
+    Host = "host",
+    Accept = "accept",
+    AcceptEncoding = "accept-encoding",
+    Authorization = "authorization",
+    Connection = "connection",
+    ContentLength = "content-length",
+    ForwardedFor = "x-forwarded-for",
+    IfMatch = "if-match",
+    IfModifiedSince = "if-modified-since",
+    IfNoneMatch = "if-none-match",
+    IfRange = "if-range",
+    IfUnmodifiedSince = "if-unmodified-since",
+    Origin = "origin",
+    PreflightHeaders = "access-control-request-headers",
+    PreflightMethod = "access-control-request-method",
+    Range = "range",
+    Referer = "referer",
+    TransferEncoding = "transfer-encoding",
+    UserAgent = "user-agent",
+}
+
+#[derive(Debug)]
+pub struct Request<'a> {
+    pub method: &'a str,
+    /// Path and query, still percent-encoded; or `*`.
+    pub target: &'a str,
+    pub version: Version,
+    /// The host without its port. Empty if the client named none.
+    pub host: &'a [u8],
+    headers: &'a [Header<'a>],
+    /// Where in `headers` each known field first stands, so that an absent one costs no search.
+    first: [u8; Field::COUNT],
+    /// A bit for each known field that stands more than once.
+    repeated: u32,
+}
+
+impl<'a> Request<'a> {
+    const ABSENT: u8 = u8::MAX;
+
+    /// Reads no more than [`MAX_FIELDS`] headers.
+    pub fn new(
+        method: &'a str,
+        target: &'a str,
+        version: Version,
+        headers: &'a [Header<'a>],
+    ) -> Self {
+        let (mut first, mut repeated) = ([Self::ABSENT; Field::COUNT], 0);
+        for (position, header) in (0..MAX_FIELDS as u8).zip(headers) {
+            match Field::named(header.name) {
+                Some(field) if first[field as usize] == Self::ABSENT => {
+                    first[field as usize] = position
+                }
+                Some(field) => repeated |= 1 << field as u32,
+                None => {}
+            }
+        }
+        Self { method, target, version, host: b"", headers, first, repeated }
+    }
+
+    pub fn is_head(&self) -> bool {
+        self.method == "HEAD"
+    }
+
+    pub fn has(&self, field: Field) -> bool {
+        self.first[field as usize] != Self::ABSENT
+    }
+
+    pub fn is_repeated(&self, field: Field) -> bool {
+        self.repeated & (1 << field as u32) != 0
+    }
+
+    /// The field's first value.
+    pub fn get(&self, field: Field) -> Option<&'a [u8]> {
+        self.has(field).then(|| self.headers[usize::from(self.first[field as usize])].value)
+    }
+
+    /// The value of every line that has this field.
+    pub fn all(&self, field: Field) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+        let later = if self.is_repeated(field) {
+            &self.headers[usize::from(self.first[field as usize]) + 1..]
+        } else {
+            &[]
+        };
+        let later = later.iter().filter(move |header| Field::named(header.name) == Some(field));
+        self.get(field).into_iter().chain(later.map(|header| header.value))
+    }
+
+    /// The members of a list field, over all its lines.
+    pub fn list(&self, field: Field) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+        self.all(field).flat_map(fields::list)
+    }
+
+    /// The weight that `Accept` gives to exactly this media type; wildcards do not count.
+    pub fn weight_of(&self, media_type: &str) -> u16 {
+        let mut members = self.list(Field::Accept).map(fields::weighted);
+        members
+            .find(|(name, _)| name.eq_ignore_ascii_case(media_type.as_bytes()))
+            .map_or(0, |(_, weight)| weight)
+    }
+}
+
+#[cfg(test)]
+pub fn with_headers<T>(headers: &[(&str, &str)], inspect: impl FnOnce(&Request<'_>) -> T) -> T {
+    let headers: Vec<_> =
+        headers.iter().map(|(name, value)| Header { name, value: value.as_bytes() }).collect();
+    inspect(&Request::new("GET", "/", Version::Http11, &headers))
+}

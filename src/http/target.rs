@@ -1,0 +1,107 @@
+//! The request target (RFC 3986): its host, and the one way from its path to a name below the root.
+
+use std::borrow::Cow;
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, PercentEncode, percent_decode, percent_encode};
+
+use super::fields::{split_once, strip_prefix_ignoring_case};
+
+/// A decoded path that starts with `/` and holds no NUL and no empty, `.` or `..` segment, so it stays below
+/// whatever it is appended to. Names are bytes and are never Unicode-normalised.
+#[derive(Clone, Debug, PartialEq)]
+pub struct CleanPath<'a>(Cow<'a, [u8]>);
+
+impl<'a> CleanPath<'a> {
+    /// Decodes once, then resolves dot segments. `None` for a bad escape, a NUL, or a path that climbs above the root.
+    pub fn parse(encoded: &'a str) -> Option<Self> {
+        let encoded = encoded.as_bytes();
+        if encoded.first() != Some(&b'/') {
+            return None;
+        }
+        let needs_work = |pair: &[u8]| matches!(pair, [b'/', b'/' | b'.'] | [_, b'%' | 0]);
+        if !encoded.windows(2).any(needs_work) {
+            return Some(Self(Cow::Borrowed(encoded)));
+        }
+        // `percent_decode` lets a malformed escape through.
+        let is_escape = |at: usize| {
+            encoded.get(at + 1..at + 3).is_some_and(|hex| hex.iter().all(u8::is_ascii_hexdigit))
+        };
+        let decoded = Cow::from(percent_decode(encoded));
+        if !memchr::memchr_iter(b'%', encoded).all(is_escape) || decoded.contains(&0) {
+            return None;
+        }
+        let mut clean = Vec::with_capacity(decoded.len());
+        let mut names_directory = false;
+        for segment in decoded.split(|&byte| byte == b'/') {
+            names_directory = matches!(segment, b"" | b"." | b"..");
+            if segment == b".." {
+                clean.truncate(memchr::memrchr(b'/', &clean)?);
+            } else if !names_directory {
+                clean.push(b'/');
+                clean.extend_from_slice(segment);
+            }
+        }
+        clean.extend(names_directory.then_some(b'/'));
+        Some(Self(Cow::Owned(clean)))
+    }
+
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    /// The rest of the path after the whole segments of `prefix`; `None` if nothing is left, or it lies elsewhere.
+    pub fn below(&self, prefix: &str) -> Option<CleanPath<'_>> {
+        let rest = below(&self.0, prefix).filter(|rest| !rest.is_empty())?;
+        Some(CleanPath(Cow::Borrowed(rest)))
+    }
+}
+
+/// What follows the whole segments of `prefix`: nothing, or something that starts with `/`.
+pub fn below<'a>(path: &'a [u8], prefix: &str) -> Option<&'a [u8]> {
+    path.strip_prefix(prefix.as_bytes()).filter(|rest| matches!(rest.first(), None | Some(b'/')))
+}
+
+/// Encodes a decoded path for a `Location` or a link. A backslash is encoded, as browsers would read it as a slash.
+pub fn encode(path: &[u8]) -> PercentEncode<'_> {
+    const RESERVED: &AsciiSet =
+        &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+    percent_encode(path, RESERVED)
+}
+
+/// The path, and the query with its `?` or empty.
+pub fn split_query(target: &str) -> (&str, &str) {
+    target.split_at(target.bytes().position(|byte| byte == b'?').unwrap_or(target.len()))
+}
+
+/// The authority and the rest of an absolute-form target (RFC 9112 §3.2.2).
+pub fn split_absolute(target: &str) -> Option<(&str, &str)> {
+    let rest = ["http://", "https://"]
+        .iter()
+        .find_map(|scheme| strip_prefix_ignoring_case(target.as_bytes(), scheme))?;
+    let rest = &target[target.len() - rest.len()..];
+    Some(rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len())))
+}
+
+/// The host of a well-formed `host[:port]` (RFC 9110 §7.2).
+pub fn host_of(authority: &[u8]) -> Option<&[u8]> {
+    let in_name = |byte: &u8| {
+        byte.is_ascii_alphanumeric()
+            || matches!(
+                byte,
+                b'-' | b'.' | b'_' | b'~' | b'%' | b'!' | b'$' | b'&'..=b',' | b';' | b'='
+            )
+    };
+    let host_len = match authority.strip_prefix(b"[") {
+        Some(bracketed) => {
+            let (address, _) = split_once(bracketed, b']')?;
+            str::from_utf8(address).ok()?.parse::<std::net::Ipv6Addr>().ok()?;
+            address.len() + 2
+        }
+        None => authority.iter().take_while(|byte| in_name(byte)).count(),
+    };
+    match authority.split_at(host_len) {
+        (host, []) => Some(host),
+        (host @ [_, ..], [b':', port @ ..]) if port.iter().all(u8::is_ascii_digit) => Some(host),
+        _ => None,
+    }
+}

@@ -1,0 +1,9 @@
+//! The wire formats. Pure: bytes and requests in, bytes out; `server` moves them.
+
+pub mod http1;
+pub mod http2;
+
+use crate::http::StatusCode;
+
+/// A request that is too malformed for the core. The status is its whole answer.
+pub type Rejection = StatusCode;

@@ -1,0 +1,141 @@
+//! Which connections are let in, and which loop gets them.
+
+use std::collections::hash_map::Entry;
+use std::io;
+use std::net::{IpAddr, Ipv6Addr};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Mutex, PoisonError};
+
+use socket2::Socket;
+
+use super::desk::Client;
+use super::listen::{Listener, Service};
+use crate::config::Config;
+use crate::site::Channel;
+
+/// The admin listener has its own few places, so that it answers when the server is full.
+const MAX_ADMIN_CONNECTIONS: usize = 64;
+
+pub struct Arrival {
+    pub socket: Socket,
+    pub client: Client,
+    pub pass: Pass,
+}
+
+/// What a connection was counted as. A reload may change the limits while it is open.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Pass {
+    Admin,
+    Public,
+    PublicByAddress,
+}
+
+pub struct Admission {
+    /// What the descriptor limit allows, less what files and the server itself need.
+    most_possible: usize,
+    /// By loop.
+    public: Vec<AtomicUsize>,
+    admin: AtomicUsize,
+    by_address: Mutex<std::collections::HashMap<IpAddr, usize>>,
+}
+
+impl Admission {
+    pub fn new(config: &Config, descriptor_limit: usize) -> Self {
+        let reserved = (descriptor_limit / 8 + config.workers + 8 * config.loops + 16)
+            .min(descriptor_limit / 2);
+        let public = (0..config.loops).map(|_| AtomicUsize::new(0)).collect();
+        Self {
+            most_possible: descriptor_limit - reserved,
+            public,
+            admin: AtomicUsize::new(0),
+            by_address: Mutex::default(),
+        }
+    }
+
+    pub fn connections(&self) -> usize {
+        self.public.iter().map(|count| count.load(Ordering::Relaxed)).sum()
+    }
+
+    pub fn is_full(&self, service: Service, config: &Config) -> bool {
+        match service {
+            Service::Admin => self.admin.load(Ordering::Relaxed) >= MAX_ADMIN_CONNECTIONS,
+            Service::Files(_) => {
+                self.connections() >= config.max_connections.unwrap_or(self.most_possible)
+            }
+        }
+    }
+
+    /// Accepts a connection, and names the loop that is to serve it. `None` if its address has too many already.
+    pub fn accept(
+        &self,
+        listener: &Listener,
+        own_loop: usize,
+        config: &Config,
+    ) -> io::Result<Option<(usize, Arrival)>> {
+        let (socket, peer) = listener.socket.accept4(libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC)?;
+        let client = Client {
+            address: peer.as_socket().map(|peer| peer.ip().to_canonical()),
+            service: listener.service,
+        };
+        if client.service == Service::Admin {
+            self.admin.fetch_add(1, Ordering::Relaxed);
+            return Ok(Some((own_loop, Arrival { socket, client, pass: Pass::Admin })));
+        }
+        let is_proxy = |address: &IpAddr| {
+            config.trusted_proxies.iter().any(|network| network.contains(address))
+        };
+        let mut pass = Pass::Public;
+        if let (Some(limit), Some(address)) =
+            (config.max_connections_per_ip, client.address.filter(|it| !is_proxy(it)))
+        {
+            let mut by_address = self.by_address.lock().unwrap_or_else(PoisonError::into_inner);
+            let count = by_address.entry(subscriber(address)).or_default();
+            if *count >= limit {
+                turn_away(&socket, client.service);
+                return Ok(None);
+            }
+            (*count, pass) = (*count + 1, Pass::PublicByAddress);
+        }
+        let load = |index: &usize| self.public[*index].load(Ordering::Relaxed);
+        // On a tie the first wins, which spares the hand-over.
+        let chosen =
+            [own_loop].into_iter().chain(0..self.public.len()).min_by_key(load).unwrap_or(own_loop);
+        self.public[chosen].fetch_add(1, Ordering::Relaxed);
+        Ok(Some((chosen, Arrival { socket, client, pass })))
+    }
+
+    pub fn release(&self, own_loop: usize, client: Client, pass: Pass) {
+        if pass == Pass::Admin { &self.admin } else { &self.public[own_loop] }
+            .fetch_sub(1, Ordering::Relaxed);
+        if let (Pass::PublicByAddress, Some(address)) = (pass, client.address) {
+            let mut by_address = self.by_address.lock().unwrap_or_else(PoisonError::into_inner);
+            if let Entry::Occupied(mut count) = by_address.entry(subscriber(address)) {
+                *count.get_mut() -= 1;
+                if *count.get() == 0 {
+                    count.remove();
+                }
+            }
+        }
+    }
+
+    /// How many connections a loop serves, with those that are on their way to it.
+    pub fn served_by(&self, own_loop: usize) -> usize {
+        self.public[own_loop].load(Ordering::Relaxed)
+    }
+}
+
+/// One IPv6 subscriber has a whole /64.
+fn subscriber(address: IpAddr) -> IpAddr {
+    match address {
+        IpAddr::V4(_) => address,
+        IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
+    }
+}
+
+/// Says why, as far as that can be done without keeping the connection.
+fn turn_away(socket: &Socket, service: Service) {
+    if service != Service::Files(Channel::Tls) {
+        io::Read::read(&mut &*socket, &mut [0; 4096]).ok();
+        socket.send(b"HTTP/1.1 429 Too Many Requests\r\nRetry-After: 1\r\nContent-Length: 0\r\nConnection: close\r\n\r\n").ok();
+    }
+}

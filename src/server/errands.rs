@@ -1,0 +1,158 @@
+//! The loop's side of the flow: it posts a turn's tasks as one batch, and takes their results from the completion queue.
+//!
+//! A result waits in its errand until the connections that want it look, so waking a connection needs no care for
+//! whether its slot has been reused. A task that nobody waits for any more is cancelled.
+
+use std::cell::{Cell, OnceCell, RefCell};
+use std::io;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use slab::Slab;
+
+use crate::clock::Moment;
+use crate::disk::{Job, Output, Storage, Task};
+use crate::pool::{Completion, Completions, Outcome, Ticket};
+use crate::site::Question;
+use crate::site::key::Key;
+
+/// What the loop itself must do with a result.
+pub enum Purpose {
+    /// Remember the answer. `replaces` says that the cache held an earlier one.
+    Answer {
+        question: Question,
+        replaces: bool,
+        is_counted: bool,
+    },
+    Polish(Key),
+    Transfer,
+}
+
+/// The connection that starts or joins an errand.
+#[derive(Clone, Copy)]
+pub struct Sponsor<'a> {
+    pub slot: usize,
+    /// Held until the task ends, so the connection can count its tasks, abandoned ones too.
+    pub tally: Option<&'a Rc<()>>,
+}
+
+pub struct Errand {
+    pub launched: Moment,
+    ticket: Ticket,
+    output: OnceCell<Output>,
+    /// The slots to wake.
+    sponsors: RefCell<Vec<usize>>,
+    /// How many still want the result.
+    interest: Cell<usize>,
+}
+
+impl Errand {
+    pub fn is_wanted(&self) -> bool {
+        self.interest.get() > 0
+    }
+
+    pub fn join(self: &Rc<Self>, sponsor: Sponsor<'_>) -> Wait {
+        let mut sponsors = self.sponsors.borrow_mut();
+        if sponsors.last() != Some(&sponsor.slot) {
+            sponsors.push(sponsor.slot);
+        }
+        self.interest.update(|count| count + 1);
+        Wait(Rc::clone(self))
+    }
+}
+
+/// An interest in an errand's result.
+pub struct Wait(Rc<Errand>);
+
+impl Wait {
+    pub fn launched(&self) -> Moment {
+        self.0.launched
+    }
+
+    pub fn output(&self) -> Option<&Output> {
+        self.0.output.get()
+    }
+}
+
+impl Drop for Wait {
+    fn drop(&mut self) {
+        self.0.interest.update(|count| count - 1);
+        if !self.0.is_wanted() && self.output().is_none() {
+            self.0.ticket.cancel();
+        }
+    }
+}
+
+struct Outstanding {
+    errand: Rc<Errand>,
+    purpose: Purpose,
+    _tally: Option<Rc<()>>,
+}
+
+pub struct Errands {
+    pub completions: Completions<Output>,
+    outstanding: Slab<Outstanding>,
+    batch: Vec<Task>,
+    finished: Vec<Completion<Output>>,
+}
+
+impl Errands {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self {
+            completions: Completions::new()?,
+            outstanding: Slab::new(),
+            batch: Vec::new(),
+            finished: Vec::new(),
+        })
+    }
+
+    /// Adds a task to this turn's batch. Without a sponsor, the loop itself wants the result.
+    pub fn launch(
+        &mut self,
+        job: Job,
+        purpose: Purpose,
+        sponsor: Option<Sponsor<'_>>,
+        now: Moment,
+    ) -> Rc<Errand> {
+        let (promise, ticket) = self.completions.promise(self.outstanding.vacant_key() as u64);
+        self.batch.push(Task { job, promise: Some(promise) });
+        let interest = Cell::new(sponsor.is_none().into());
+        let errand = Rc::new(Errand {
+            launched: now,
+            ticket,
+            output: OnceCell::new(),
+            sponsors: RefCell::default(),
+            interest,
+        });
+        let _tally = sponsor.and_then(|sponsor| sponsor.tally.cloned());
+        self.outstanding.insert(Outstanding { errand: Rc::clone(&errand), purpose, _tally });
+        errand
+    }
+
+    /// Returns how many tasks were posted.
+    pub fn post_batch(&mut self, storage: &Arc<Storage>) -> usize {
+        let count = self.batch.len();
+        if count > 0 {
+            storage.post(self.batch.drain(..));
+        }
+        count
+    }
+
+    /// Takes every completion. `wake` gets the slots of the connections that were waiting.
+    pub fn collect(
+        &mut self,
+        mut absorb: impl FnMut(&Rc<Errand>, Purpose, &Output),
+        mut wake: impl FnMut(usize),
+    ) {
+        self.completions.drain(&mut self.finished);
+        for Completion { tag, outcome } in self.finished.drain(..) {
+            let Outstanding { errand, purpose, .. } = self.outstanding.remove(tag as usize);
+            let output = match outcome {
+                Outcome::Done(output) => output,
+                Outcome::Cancelled | Outcome::Panicked => Output::Nothing,
+            };
+            absorb(&errand, purpose, errand.output.get_or_init(|| output));
+            errand.sponsors.take().into_iter().for_each(&mut wake);
+        }
+    }
+}

@@ -1,0 +1,338 @@
+//! Drives an HTTP/2 connection. Streams advance side by side, so one that waits for storage holds up no other.
+//!
+//! A file is read only when the link has taken all earlier output and the stream's window is open, and the streams
+//! share one allowance, so memory is bounded whatever the client's windows.
+
+use std::io;
+use std::mem::swap;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use ::http::HeaderValue;
+use ::http::request::Parts;
+use bytes::Bytes;
+use h2::server::SendResponse;
+use h2::{Reason, SendStream};
+
+use super::connection::{GRACE, Next, TURN_BYTES, Turn};
+use super::desk::{Desk, Exchange, Progress};
+use super::download::{Download, Fetch, front};
+use super::errands::Sponsor;
+use crate::clock::Moment;
+use crate::disk::{Job, transfer};
+use crate::proto::http2::{self, MAX_STREAM_BUFFER, MAX_STREAMS, Session};
+use crate::site::content::Piece;
+
+/// A reset stream counts until its task ends, so resetting cannot pile up work.
+const MAX_TASKS: usize = 2 * MAX_STREAMS;
+/// What all the streams together queue in one round.
+const ALLOWANCE: usize = 1 << 20;
+/// A piece up to one frame's size is queued without asking for room.
+const FRAME: usize = 16 << 10;
+
+pub struct Http2 {
+    session: Session,
+    streams: Vec<Stream>,
+    tasks: Rc<()>,
+    /// When a stream last began or moved. Pings and settings do not count.
+    active_at: Moment,
+    stage: Stage,
+    /// The `Date` field, and its second.
+    date: (u64, HeaderValue),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    /// No request yet, so the header timeout runs.
+    New,
+    Serving,
+    Finishing,
+}
+
+enum Stream {
+    Deciding { request: Box<Parts>, reply: SendResponse<Bytes>, exchange: Exchange },
+    Sending(Sending),
+}
+
+struct Sending {
+    sender: SendStream<Bytes>,
+    download: Download,
+    moved_at: Moment,
+}
+
+/// One pass over the streams.
+struct Round<'a, 'b> {
+    turn: &'a mut Turn<'b>,
+    tasks: &'a Rc<()>,
+    date: &'a HeaderValue,
+    /// How much each stream may queue.
+    share: usize,
+    has_moved: bool,
+    wake_at: Moment,
+}
+
+impl Http2 {
+    pub fn new(now: Moment) -> Self {
+        let date = (0, HeaderValue::from_static(""));
+        Self {
+            session: Session::new(),
+            streams: Vec::new(),
+            tasks: Rc::default(),
+            active_at: now,
+            stage: Stage::New,
+            date,
+        }
+    }
+
+    pub fn wants_input(&self) -> bool {
+        self.session.buffers.borrow().needs_input()
+    }
+
+    pub fn idle_since(&self) -> Option<Moment> {
+        (self.streams.is_empty() && !self.session.has_streams()).then_some(self.active_at)
+    }
+
+    pub fn abandon(mut self, desk: &mut Desk) {
+        self.end_streams(desk);
+    }
+
+    pub fn take_turn(&mut self, input: &[u8], turn: &mut Turn<'_>) -> io::Result<Next> {
+        if self.date.0 != turn.desk.date.seconds {
+            self.date = (
+                turn.desk.date.seconds,
+                HeaderValue::from_bytes(&turn.desk.date.text).map_err(io::Error::other)?,
+            );
+        }
+        // Output gathers in the loop's buffer; only what the link leaves is kept.
+        let mut buffers = self.session.buffers.borrow_mut();
+        buffers.feed(input);
+        turn.out.extend_from_slice(&buffers.output);
+        buffers.output = std::mem::take(turn.out);
+        drop(buffers);
+        let next = self.run(turn);
+        let mut buffers = self.session.buffers.borrow_mut();
+        *turn.out = buffers.output.to_vec();
+        swap(turn.out, &mut buffers.output);
+        next
+    }
+
+    fn run(&mut self, turn: &mut Turn<'_>) -> io::Result<Next> {
+        let (now, pace, mut sent) = (turn.desk.now, turn.desk.pace(), 0);
+        while sent < TURN_BYTES {
+            let share = (ALLOWANCE / (self.streams.len() + 1)).clamp(FRAME, MAX_STREAM_BUFFER);
+            let (tasks, date) = (&self.tasks, &self.date.1);
+            let mut round =
+                Round { turn, tasks, date, share, has_moved: false, wake_at: Moment::NEVER };
+            while let Some((request, mut reply)) = self.session.poll() {
+                self.active_at = now;
+                self.stage = if self.stage == Stage::New { Stage::Serving } else { self.stage };
+                if Rc::strong_count(tasks) > MAX_TASKS {
+                    reply.send_reset(Reason::REFUSED_STREAM);
+                    continue;
+                }
+                self.streams.extend(round.decide(request, reply, Exchange::new(now)));
+            }
+
+            let mut buffers = self.session.buffers.borrow_mut();
+            let was_full = buffers.is_full();
+            sent += buffers.output.len();
+            if !round.turn.link.flush(&mut buffers.output, false, pace)? {
+                // The wait is the link's, not the streams'.
+                self.active_at = now;
+                self.streams.iter_mut().for_each(|stream| stream.excuse(now));
+                return round.turn.blocked();
+            }
+            drop(buffers);
+            if self.session.has_ended() || round.turn.link.input_has_ended() {
+                self.end_streams(turn.desk);
+                return Ok(Next::LingerAndClose);
+            } else if was_full {
+                continue;
+            }
+
+            round.has_moved = false;
+            let advanced =
+                self.streams.drain(..).filter_map(|stream| round.advance(stream)).collect();
+            self.streams = advanced;
+            let (has_moved, wake_at) = (round.has_moved, round.wake_at);
+            if has_moved {
+                self.active_at = now;
+            } else if let Some(deadline) = self.keep_or_close(turn.desk) {
+                return Ok(Next::Until(wake_at.min(deadline)));
+            }
+        }
+        Ok(Next::Again)
+    }
+
+    /// The connection's own deadline. `None` if it has just been told to go away, which is then to be sent.
+    fn keep_or_close(&mut self, desk: &Desk) -> Option<Moment> {
+        let timeouts = desk.config().timeouts;
+        if desk.draining_since.is_some() && self.stage != Stage::Finishing {
+            self.stage = Stage::Finishing;
+            self.session.finish();
+            return None;
+        }
+        let deadline = match self.stage {
+            _ if !self.streams.is_empty() => Moment::NEVER,
+            // What we have queued waits for the client's window.
+            _ if self.session.has_streams() => self.active_at + timeouts.send,
+            Stage::New => self.active_at + timeouts.header,
+            Stage::Serving => self.active_at + timeouts.idle,
+            // The client has this long to acknowledge the GOAWAY.
+            Stage::Finishing => self.active_at.max(desk.draining_since?) + GRACE,
+        };
+        if desk.now >= deadline {
+            self.session.end();
+            return None;
+        }
+        Some(deadline)
+    }
+
+    fn end_streams(&mut self, desk: &mut Desk) {
+        for stream in self.streams.drain(..) {
+            if let Stream::Sending(sending) = stream {
+                sending.download.end(desk);
+            }
+        }
+    }
+}
+
+impl Stream {
+    fn excuse(&mut self, now: Moment) {
+        if let Self::Sending(sending) = self {
+            sending.moved_at = now;
+        }
+    }
+}
+
+impl Round<'_, '_> {
+    /// Returns the stream unless it has ended.
+    fn advance(&mut self, stream: Stream) -> Option<Stream> {
+        match stream {
+            Stream::Deciding { request, mut reply, exchange } => {
+                let is_open = reply.poll_reset(&mut http2::context()).is_pending();
+                is_open.then(|| self.decide(request, reply, exchange))?
+            }
+            Stream::Sending(sending) => self.send(sending, true),
+        }
+    }
+
+    fn decide<P>(
+        &mut self,
+        request: P,
+        mut reply: SendResponse<Bytes>,
+        mut exchange: Exchange,
+    ) -> Option<Stream>
+    where
+        P: std::borrow::Borrow<Parts> + Into<Box<Parts>>,
+    {
+        let Turn { desk, client, slot, .. } = self.turn;
+        let progress = http2::with_request(request.borrow(), |request| match request {
+            Ok(request) => desk.answer(
+                request,
+                &mut exchange,
+                *client,
+                Sponsor { slot: *slot, tally: Some(self.tasks) },
+            ),
+            Err(status) => {
+                let (response, receipt) = desk.reject(status, *client);
+                Progress::Ready(response, receipt)
+            }
+        });
+        let (response, receipt) = match progress {
+            Progress::Ready(response, receipt) => (response, receipt),
+            Progress::Waiting(until) => {
+                self.wake_at = self.wake_at.min(until);
+                return Some(Stream::Deciding { request: request.into(), reply, exchange });
+            }
+        };
+        self.has_moved = true;
+        let sender =
+            reply.send_response(http2::head(&response, self.date), response.body.is_empty());
+        let download = Download::new(response.body, receipt);
+        match sender {
+            Ok(sender) => {
+                self.send(Sending { sender, download, moved_at: self.turn.desk.now }, false)
+            }
+            Err(_) => {
+                download.end(self.turn.desk);
+                None
+            }
+        }
+    }
+
+    /// `link_is_clear` says that all earlier output has gone, so that more than a frame may be queued.
+    fn send(&mut self, mut sending: Sending, link_is_clear: bool) -> Option<Stream> {
+        match self.queue_body(&mut sending, link_is_clear) {
+            Ok(Some(wake_at)) => {
+                self.wake_at = self.wake_at.min(wake_at);
+                return Some(Stream::Sending(sending));
+            }
+            Ok(None) => {}
+            Err(reason) => sending.sender.send_reset(reason),
+        }
+        self.has_moved = true;
+        sending.download.end(self.turn.desk);
+        None
+    }
+
+    /// Returns when to look again, or `None` once the whole body is queued.
+    fn queue_body(
+        &mut self,
+        sending: &mut Sending,
+        link_is_clear: bool,
+    ) -> Result<Option<Moment>, Reason> {
+        let (Sending { sender, download, moved_at }, desk) = (sending, &mut *self.turn.desk);
+        if link_is_clear && sender.poll_reset(&mut http2::context()).is_ready() {
+            return Err(Reason::CANCEL);
+        }
+        let mut share = self.share;
+        loop {
+            if let Fetch::Pending(deadline) =
+                download.settle(desk).map_err(|_| Reason::INTERNAL_ERROR)?
+            {
+                *moved_at = desk.now;
+                return Ok(Some(deadline));
+            }
+            let Some(piece) = download.body.next() else { return Ok(None) };
+            let wanted = piece.len().min(share as u64) as usize;
+            let room = match piece {
+                Piece::Memory(_) if download.body.is_last() && piece.len() <= FRAME as u64 => {
+                    piece.len() as usize
+                }
+                _ if !link_is_clear || share == 0 => return Ok(Some(Moment::NEVER)),
+                _ => {
+                    sender.reserve_capacity(wanted);
+                    sender.capacity().min(wanted)
+                }
+            };
+            if room == 0 {
+                let deadline = *moved_at + desk.config().timeouts.send;
+                return if desk.now < deadline { Ok(Some(deadline)) } else { Err(Reason::CANCEL) };
+            }
+            (self.has_moved, *moved_at, share) = (true, desk.now, share.saturating_sub(room));
+            match piece {
+                Piece::Memory(memory) => {
+                    let chunk = memory.bytes.slice(..room);
+                    download.advance(room as u64);
+                    sender
+                        .send_data(chunk, download.body.is_empty())
+                        .map_err(|_| Reason::CANCEL)?;
+                }
+                Piece::Disk { file, range } => {
+                    // Window that is held while storage is slow would be missing to the other streams.
+                    sender.reserve_capacity(0);
+                    let read = transfer::Read {
+                        file: Arc::clone(file),
+                        range: front(range, room.max(FRAME)),
+                    };
+                    download.start(
+                        Job::Read(read),
+                        desk,
+                        Sponsor { slot: self.turn.slot, tally: Some(self.tasks) },
+                    );
+                }
+            }
+        }
+    }
+}

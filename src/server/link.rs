@@ -1,0 +1,218 @@
+//! A connection's socket, with TLS or without: what it is ready for, how fast it may send, and the sends themselves.
+//!
+//! Readiness is edge-triggered, so it is remembered here until a call proves it spent.
+
+use std::io::{self, IoSlice};
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+use std::time::Duration;
+
+use socket2::Socket;
+
+use super::tls::Tls;
+use crate::clock::Moment;
+use crate::site::content::Memory;
+use crate::sys;
+
+/// The most that one read takes, and so the most that a connection holds beyond an unfinished head.
+pub const READ_SIZE: usize = 16 << 10;
+/// How far ahead of its rate a connection may get.
+const BURST: Duration = Duration::from_millis(100);
+
+/// The time, and the rate limit in bytes a second.
+#[derive(Clone, Copy)]
+pub struct Pace {
+    pub now: Moment,
+    pub rate: Option<u64>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Input {
+    Drained,
+    Ready,
+    /// Data and the peer's FIN came in one event, so a short read is not the last.
+    ReadyToTheEnd,
+    Ended,
+}
+
+pub struct Link {
+    /// Shared with a worker while it sends a file.
+    pub socket: Arc<Socket>,
+    pub tls: Option<Box<Tls>>,
+    /// When the connection was accepted, or last sent something.
+    pub active_at: Moment,
+    /// When what has been sent would have been sent at the limited rate.
+    paced_to: Moment,
+    input: Input,
+    pub is_writable: bool,
+}
+
+impl Link {
+    /// A request often arrives with the connection, so the first read does not wait for an event.
+    pub fn new(socket: Socket, now: Moment) -> Self {
+        Self {
+            socket: Arc::new(socket),
+            tls: None,
+            active_at: now,
+            paced_to: now,
+            input: Input::Ready,
+            is_writable: true,
+        }
+    }
+
+    pub fn note(&mut self, event: &mio::event::Event) {
+        self.is_writable |= event.is_writable();
+        self.input = match self.input {
+            Input::Drained | Input::Ready if event.is_read_closed() => Input::ReadyToTheEnd,
+            Input::Drained if event.is_readable() => Input::Ready,
+            input => input,
+        };
+    }
+
+    pub fn is_readable(&self) -> bool {
+        matches!(self.input, Input::Ready | Input::ReadyToTheEnd)
+    }
+
+    /// Whether the peer has stopped sending, though some of what it sent may be unread. It may still be listening.
+    pub fn peer_has_finished(&self) -> bool {
+        matches!(self.input, Input::ReadyToTheEnd | Input::Ended)
+    }
+
+    pub fn input_has_ended(&self) -> bool {
+        self.input == Input::Ended
+    }
+
+    pub fn end_input(&mut self) {
+        self.input = Input::Ended;
+    }
+
+    /// Makes one read.
+    pub fn receive(&mut self, buffer: &mut Vec<u8>) -> io::Result<()> {
+        match sys::receive(&self.socket, buffer, READ_SIZE) {
+            Ok(0) => self.input = Input::Ended,
+            Ok(count) if count < READ_SIZE && self.input == Input::Ready => {
+                self.input = Input::Drained
+            }
+            Ok(_) => {}
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => self.input = Input::Drained,
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
+
+    /// Sends all that is gathered in `out`, and removes what went. Returns whether nothing is left, in TLS either.
+    /// `more_follows` lets the kernel hold it back for the next send, or for the FIN.
+    pub fn flush(&mut self, out: &mut Vec<u8>, more_follows: bool, pace: Pace) -> io::Result<bool> {
+        let mut done = 0;
+        while done < out.len()
+            && let count @ 1.. = self.send(&out[done..], &[], more_follows, pace)?
+        {
+            done += count;
+        }
+        out.drain(..done);
+        Ok(out.is_empty() && self.flush_tls(pace.now)?)
+    }
+
+    /// Sends `out`, and then some of `body`. Returns how much of the body went, or `None` if the link is blocked.
+    pub fn send_memory(
+        &mut self,
+        out: &mut Vec<u8>,
+        body: &Memory,
+        limit: usize,
+        pace: Pace,
+    ) -> io::Result<Option<usize>> {
+        let length = body.bytes.len().min(limit);
+        if let (None, Some((snapshot, offset))) = (&self.tls, body.snapshot()) {
+            let is_open = self.flush(out, true, pace)?;
+            let Some(count) = NonZeroUsize::new(length.min(self.quota(pace))).filter(|_| is_open)
+            else {
+                return Ok(None);
+            };
+            let sent =
+                self.socket.sendfile(&std::os::fd::AsFd::as_fd(snapshot), offset, Some(count));
+            return self.account(sent, pace).map(|sent| (sent > 0).then_some(sent));
+        }
+        let sent = self.send(out, &body.bytes[..length], false, pace)?;
+        let of_out = out.drain(..sent.min(out.len())).len();
+        Ok((sent > 0).then_some(sent - of_out))
+    }
+
+    /// How many bytes may be sent now.
+    pub fn quota(&self, Pace { now, rate }: Pace) -> usize {
+        match rate {
+            _ if !self.is_writable => 0,
+            None => usize::MAX,
+            Some(_) if self.paced_to > now + BURST / 2 => 0,
+            Some(rate) => {
+                (rate as f64 * (now + BURST - self.paced_to.max(now)).as_secs_f64()).ceil() as usize
+            }
+        }
+    }
+
+    /// Notes bytes that have gone, by whichever thread.
+    pub fn charge(&mut self, bytes: usize, Pace { now, rate }: Pace) {
+        if bytes > 0 {
+            self.active_at = now;
+        }
+        if let Some(rate) = rate {
+            self.paced_to =
+                self.paced_to.max(now) + Duration::from_secs_f64(bytes as f64 / rate as f64);
+        }
+    }
+
+    /// When a blocked link should be tried again, short of an event. Fails if the client has taken nothing for too long.
+    pub fn retry_at(&self, now: Moment, send_timeout: Duration) -> io::Result<Moment> {
+        match self.active_at + send_timeout {
+            _ if self.is_writable => Ok(now + (self.paced_to - (now + BURST / 2))),
+            deadline if now < deadline => Ok(deadline),
+            _ => Err(io::ErrorKind::TimedOut.into()),
+        }
+    }
+
+    /// Returns whether TLS has nothing left to write.
+    pub fn flush_tls(&mut self, now: Moment) -> io::Result<bool> {
+        let Some(tls) = &mut self.tls else { return Ok(true) };
+        while tls.has_output() && self.is_writable {
+            match tls.write_to(&self.socket) {
+                Ok(_) if tls.is_handshaking() => {}
+                Ok(_) => self.active_at = now,
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => self.is_writable = false,
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(!tls.has_output())
+    }
+
+    /// Returns how much was taken: zero if the link is blocked.
+    fn send(
+        &mut self,
+        first: &[u8],
+        second: &[u8],
+        more_follows: bool,
+        pace: Pace,
+    ) -> io::Result<usize> {
+        let quota = if self.flush_tls(pace.now)? { self.quota(pace) } else { 0 };
+        if quota == 0 {
+            return Ok(0);
+        }
+        let first = &first[..first.len().min(quota)];
+        let parts = [first, &second[..second.len().min(quota - first.len())]].map(IoSlice::new);
+        let flags = libc::MSG_NOSIGNAL | if more_follows { libc::MSG_MORE } else { 0 };
+        let sent = match &mut self.tls {
+            Some(tls) => tls.encrypt(&parts),
+            None if second.is_empty() => self.socket.send_with_flags(first, flags),
+            None => self.socket.send_vectored_with_flags(&parts, flags),
+        };
+        self.account(sent, pace)
+    }
+
+    fn account(&mut self, sent: io::Result<usize>, pace: Pace) -> io::Result<usize> {
+        match sent {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                self.is_writable = false;
+                Ok(0)
+            }
+            sent => sent.inspect(|&count| self.charge(count, pace)),
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! The running server. The loops serve; the main thread starts them, takes signals, and stops them.
+
+mod accept;
+mod admin;
+mod certificates;
+mod connection;
+mod connections;
+mod control;
+mod desk;
+mod download;
+mod errands;
+mod event_loop;
+mod http1;
+mod http2;
+mod link;
+mod listen;
+mod memory;
+mod polish;
+mod reload;
+mod shared;
+mod tls;
+
+use std::io;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+pub use certificates::Certificates;
+pub use listen::resolve;
+pub use reload::prepare_sites;
+
+use crate::config::Sources;
+use crate::error::Error;
+use crate::observe::events::{self, Escaped};
+use crate::sys;
+
+/// Serves until a signal says to stop.
+pub fn run(sources: Sources) -> Result<ExitCode, Error> {
+    let cannot_start = |error: io::Error| {
+        Error::new(format!("cannot start: {error}"))
+            .hint("check the limits on open files, threads and memory")
+    };
+    let config = Arc::new(sources.load()?);
+    events::set_level(config.log_level);
+    let descriptor_limit = sys::raise_descriptor_limit().map_err(cannot_start)?;
+
+    // What may need root comes first.
+    let certificates = Arc::new(Certificates::default());
+    certificates.load(&config)?;
+    let (listeners, _socket_files) = listen::bind(&config)?;
+    let access_log = reload::open_access_log(&config)?;
+    if let Some(user) = &config.user {
+        reload::become_user(user, &config)?;
+    }
+
+    let control = control::Control::new().map_err(cannot_start)?;
+    let tls = tls::config(Arc::clone(&certificates))
+        .map_err(|error| Error::new(format!("cannot set up TLS: {error}")))?;
+    let settings = Arc::new(shared::Settings::new(config));
+    let polls = (0..settings.config.loops)
+        .map(|_| mio::Poll::new())
+        .collect::<io::Result<Vec<_>>>()
+        .map_err(cannot_start)?;
+    let shared = shared::Shared::new(&settings, &polls, tls, access_log, descriptor_limit)
+        .map_err(cannot_start)?;
+    let urls: Vec<_> = listeners.iter().map(|listener| listener.description.clone()).collect();
+    for (index, poll) in polls.into_iter().enumerate() {
+        event_loop::spawn(index, poll, &shared, &listeners, control.alarm())
+            .map_err(cannot_start)?;
+    }
+    drop(listeners);
+    let reloader =
+        reload::spawn(sources, certificates, Arc::clone(&shared)).map_err(cannot_start)?;
+
+    urls.iter().for_each(|line| events::announce(format_args!("{line}")));
+    let (sites, workers) = (&settings.config.sites, settings.config.workers);
+    let served = match (&sites[..], sites[0].mounts.last()) {
+        ([_], Some(mount)) => Escaped::path(&mount.root).to_string(),
+        _ => format!("{} sites", sites.len()),
+    };
+    events::announce(format_args!(
+        "serving {served} with {workers} worker{}",
+        if workers == 1 { "" } else { "s" }
+    ));
+    drop(settings);
+    control
+        .supervise(&shared, &reloader)
+        .map_err(|error| Error::new(format!("cannot wait for signals: {error}")))
+}

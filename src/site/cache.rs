@@ -1,0 +1,159 @@
+//! The hot cache: bounded in bytes, resistant to scans, and invisible.
+//!
+//! An entry is served only while no event has touched a name that it relies on. Since the kernel does not report
+//! every change, it is also checked against the disk before it is a second old. While that check itself waits for
+//! storage, the entry is served on, for up to the disk timeout.
+
+use std::hash::BuildHasher;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU16, Ordering};
+use std::time::Duration;
+
+use foldhash::fast::RandomState;
+use quick_cache::sync::DefaultLifecycle;
+
+use super::content::Content;
+use super::entry::{Entry, Found};
+use super::key::{Key, KeyRef};
+use crate::clock::Moment;
+
+/// How far an answer may lag behind a change that the kernel does not report.
+pub const MAX_AGE: Duration = Duration::from_secs(1);
+/// A hit on an entry this old starts its check, so that a hot file never waits for one.
+const CHECK_AGE: Duration = Duration::from_millis(500);
+/// A check that has taken this long is waiting for storage.
+const PATIENCE: Duration = Duration::from_millis(100);
+
+/// What an entry or a representation costs beside its bytes and its head.
+const OVERHEAD: usize = 384;
+const SIGHTINGS: usize = 1 << 15;
+
+pub struct Cache {
+    entries: quick_cache::sync::Cache<Key, Arc<Entry>, Weigher, RandomState>,
+    /// Fingerprints of keys that were lately turned away.
+    sightings: Box<[AtomicU16]>,
+    hasher: RandomState,
+}
+
+impl Cache {
+    pub fn new(capacity: u64) -> Self {
+        let mut options = quick_cache::OptionsBuilder::new();
+        // One shard, since an entry must fit in its shard and some are many megabytes.
+        options
+            .shards(1)
+            .weight_capacity(capacity)
+            .estimated_items_capacity((capacity >> 14).clamp(64, 1 << 20) as usize);
+        let options = options.build().expect("both capacities are set");
+        let entries = quick_cache::sync::Cache::with_options(
+            options,
+            Weigher,
+            RandomState::default(),
+            DefaultLifecycle::default(),
+        );
+        Self {
+            entries,
+            sightings: (0..SIGHTINGS).map(|_| AtomicU16::new(0)).collect(),
+            hasher: RandomState::default(),
+        }
+    }
+
+    pub fn get(&self, key: KeyRef<'_>) -> Option<Arc<Entry>> {
+        self.entries.get(&key)
+    }
+
+    /// Keeps a new file while there is room. Anything else must come twice, so a crawl evicts nothing.
+    pub fn offer(&self, key: &Key, entry: &Arc<Entry>) {
+        let has_room = || self.bytes() + weight(key, entry) <= self.capacity();
+        if !matches!(entry.found, Found::Nothing(_)) && has_room() || self.was_seen(key) {
+            self.replace(key, entry);
+        }
+    }
+
+    pub fn replace(&self, key: &Key, entry: &Arc<Entry>) {
+        self.entries.insert(key.clone(), Arc::clone(entry));
+    }
+
+    pub fn remove(&self, key: &Key) {
+        self.entries.remove(key);
+    }
+
+    pub fn reset(&self, capacity: u64) {
+        self.entries.clear();
+        self.entries.set_capacity(capacity);
+    }
+
+    pub fn capacity(&self) -> u64 {
+        self.entries.capacity()
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.entries.weight()
+    }
+
+    pub fn entries(&self) -> usize {
+        self.entries.len()
+    }
+
+    fn was_seen(&self, key: &Key) -> bool {
+        let hash = self.hasher.hash_one(key);
+        let fingerprint = (hash >> 48) as u16 | 1;
+        self.sightings[hash as usize % SIGHTINGS].swap(fingerprint, Ordering::Relaxed)
+            == fingerprint
+    }
+}
+
+/// What an entry's age allows.
+#[derive(Debug, PartialEq)]
+pub enum Standing {
+    Serve,
+    /// Wait for the check, but ask again at this time.
+    WaitUntil(Moment),
+    /// The check has hung for the whole disk timeout.
+    Expired,
+}
+
+impl Entry {
+    /// True for the one caller who is to start the entry's check.
+    pub fn claim_check(&self, now: Moment) -> bool {
+        now >= self.evidence.checked + CHECK_AGE
+            && self
+                .check_began
+                .compare_exchange(0, now.as_micros(), Ordering::Relaxed, Ordering::Relaxed)
+                .is_ok()
+    }
+
+    /// Call [`Self::claim_check`] first.
+    pub fn standing(&self, now: Moment, disk_timeout: Duration) -> Standing {
+        if now < self.evidence.checked + MAX_AGE {
+            return Standing::Serve;
+        }
+        match Moment::from_micros(self.check_began.load(Ordering::Relaxed)) {
+            began if now >= began + disk_timeout => Standing::Expired,
+            began if now >= began + PATIENCE => Standing::Serve,
+            began => Standing::WaitUntil(began + PATIENCE),
+        }
+    }
+}
+
+#[derive(Clone)]
+struct Weigher;
+
+impl quick_cache::Weighter<Key, Arc<Entry>> for Weigher {
+    fn weight(&self, key: &Key, entry: &Arc<Entry>) -> u64 {
+        weight(key, entry)
+    }
+}
+
+fn weight(key: &Key, entry: &Entry) -> u64 {
+    let mut bytes =
+        OVERHEAD + key.borrowed().subject().len() + size_of_val(&entry.evidence.slots[..]);
+    if let Found::File(file) = &entry.found {
+        for representation in file.representations() {
+            bytes += OVERHEAD + representation.head.whole().as_bytes().len();
+            if let Content::Memory(memory) = &representation.content {
+                bytes += memory.bytes.len();
+            }
+        }
+    }
+    bytes as u64
+}

@@ -1,0 +1,81 @@
+//! Tells whether anything that a look-up relied on has changed since, in constant memory.
+//!
+//! Each name in a watched directory hashes to a slot, and a slot holds the epoch of its latest event. A look-up keeps
+//! the slots of every name that it passed. Two names in one slot cost a needless read, never a stale answer.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use crate::clock::Moment;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Slot(u16);
+
+impl Slot {
+    pub fn of(watch: i32, name: &[u8]) -> Self {
+        Self(xxhash_rust::xxh3::xxh3_64_with_seed(name, watch as u64) as u16)
+    }
+
+    /// Stands for every name in the directory.
+    pub fn of_any(watch: i32) -> Self {
+        Self::of(watch, b"")
+    }
+}
+
+/// Why an answer can be trusted.
+#[derive(Clone, Debug)]
+pub struct Evidence {
+    /// The epoch before the first thing was read.
+    pub epoch: u64,
+    /// When the oldest thing that it relies on was read.
+    pub checked: Moment,
+    pub slots: Vec<Slot>,
+}
+
+#[derive(Debug)]
+pub struct Changes {
+    epoch: AtomicU64,
+    /// The epoch at which events were last lost.
+    lost: AtomicU64,
+    slots: Box<[AtomicU64]>,
+}
+
+impl Default for Changes {
+    fn default() -> Self {
+        let slots = (0..=u16::MAX).map(|_| AtomicU64::new(0)).collect();
+        Self { epoch: AtomicU64::new(0), lost: AtomicU64::new(0), slots }
+    }
+}
+
+impl Changes {
+    /// Call this before reading anything that the answer will rely on.
+    pub fn begin(&self, now: Moment) -> Evidence {
+        Evidence {
+            epoch: self.epoch.load(Ordering::Acquire),
+            checked: now,
+            slots: Vec::with_capacity(12),
+        }
+    }
+
+    pub fn spared(&self, evidence: &Evidence) -> bool {
+        let is_older = |stamp: &AtomicU64| stamp.load(Ordering::Acquire) <= evidence.epoch;
+        is_older(&self.epoch)
+            || is_older(&self.lost)
+                && evidence.slots.iter().all(|slot| is_older(&self.slots[usize::from(slot.0)]))
+    }
+
+    /// One thread at a time may record.
+    pub fn record(&self, slot: Slot) {
+        self.stamp(&self.slots[usize::from(slot.0)]);
+    }
+
+    pub fn record_everything(&self) {
+        self.stamp(&self.lost);
+    }
+
+    fn stamp(&self, target: &AtomicU64) {
+        // The stamp comes first: whoever reads the new epoch must see what it stands for.
+        let epoch = self.epoch.load(Ordering::Relaxed) + 1;
+        target.store(epoch, Ordering::Release);
+        self.epoch.store(epoch, Ordering::Release);
+    }
+}

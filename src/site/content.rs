@@ -1,0 +1,192 @@
+//! Where a body's bytes are: in memory, or in a file that only a worker may touch.
+
+#![allow(clippy::disallowed_types, reason = "a file is only carried here; `disk` makes the calls")]
+
+use std::fs::File;
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::{Arc, Weak};
+
+use bytes::{Buf, Bytes};
+
+use crate::sys::Snapshot;
+
+/// Files up to this size are read whole, and their ETag is a hash of those bytes.
+pub const MAX_IN_MEMORY: u64 = 1 << 20;
+
+/// What `fstat` says of a file; equal stamps mean the same version of the same file.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Stamp {
+    pub device: u64,
+    pub inode: u64,
+    pub len: u64,
+    /// Nanoseconds since 1970.
+    pub modified: i128,
+    pub changed: i128,
+    pub links: u64,
+    /// Mode, owner and group.
+    pub rights: [u32; 3],
+}
+
+/// A large file, open for as long as a response needs it.
+pub struct OpenFile {
+    /// Taken only when dropped.
+    pub fd: Option<File>,
+    pub path: PathBuf,
+    pub stamp: Stamp,
+    /// Tells an append from a rewrite.
+    pub first_block_hash: u64,
+    /// Closing can block, and the loop may drop the last reference, so this hands the descriptor to a worker.
+    pub close: Box<dyn Fn(File, PathBuf) + Send + Sync>,
+}
+
+impl OpenFile {
+    pub fn file(&self) -> &File {
+        self.fd.as_ref().expect("it is open until it is dropped")
+    }
+}
+
+impl Drop for OpenFile {
+    fn drop(&mut self) {
+        if let Some(fd) = self.fd.take() {
+            (self.close)(fd, std::mem::take(&mut self.path));
+        }
+    }
+}
+
+/// Bytes in memory, which may be the mapping of a snapshot that `sendfile` can send without a copy.
+#[derive(Clone)]
+pub struct Memory {
+    pub bytes: Bytes,
+    snapshot: Option<Arc<Snapshot>>,
+}
+
+impl Memory {
+    pub fn in_snapshot(snapshot: Arc<Snapshot>) -> Self {
+        struct Mapping(Arc<Snapshot>);
+        impl AsRef<[u8]> for Mapping {
+            fn as_ref(&self) -> &[u8] {
+                self.0.bytes()
+            }
+        }
+        Self { bytes: Bytes::from_owner(Mapping(Arc::clone(&snapshot))), snapshot: Some(snapshot) }
+    }
+
+    /// The snapshot, and the offset in it at which these bytes start.
+    pub fn snapshot(&self) -> Option<(&Snapshot, usize)> {
+        let snapshot = self.snapshot.as_deref()?;
+        Some((snapshot, self.bytes.as_ptr().addr() - snapshot.bytes().as_ptr().addr()))
+    }
+}
+
+impl<T: Into<Bytes>> From<T> for Memory {
+    fn from(bytes: T) -> Self {
+        Self { bytes: bytes.into(), snapshot: None }
+    }
+}
+
+/// A body as the cache holds it.
+#[derive(Clone)]
+pub enum Content {
+    Memory(Memory),
+    /// Weak, so that the cache keeps no deleted file's space and no mount busy.
+    Disk(Weak<OpenFile>),
+}
+
+impl Content {
+    /// All of it; `None` if its file has been closed.
+    pub fn open(&self) -> Option<Piece> {
+        match self {
+            Self::Memory(memory) => Some(Piece::Memory(memory.clone())),
+            Self::Disk(file) => {
+                file.upgrade().map(|file| Piece::Disk { range: 0..file.stamp.len, file })
+            }
+        }
+    }
+}
+
+/// A stretch of a response's body.
+#[derive(Clone)]
+pub enum Piece {
+    Memory(Memory),
+    Disk { file: Arc<OpenFile>, range: Range<u64> },
+}
+
+impl Piece {
+    pub fn len(&self) -> u64 {
+        match self {
+            Self::Memory(memory) => memory.bytes.len() as u64,
+            Self::Disk { range, .. } => range.end - range.start,
+        }
+    }
+
+    pub fn slice(&self, part: &Range<u64>) -> Self {
+        let mut piece = self.clone();
+        piece.advance(part.start);
+        match &mut piece {
+            Self::Memory(memory) => memory.bytes.truncate((part.end - part.start) as usize),
+            Self::Disk { range, .. } => range.end = range.start + (part.end - part.start),
+        }
+        piece
+    }
+
+    pub fn advance(&mut self, count: u64) {
+        match self {
+            Self::Memory(memory) => memory.bytes.advance(count as usize),
+            Self::Disk { range, .. } => range.start += count,
+        }
+    }
+}
+
+/// What is left to send of a response: pieces, none of them empty. One piece needs no allocation.
+#[derive(Default)]
+pub struct Body {
+    next: Option<Piece>,
+    /// Last first.
+    later: Vec<Piece>,
+}
+
+impl Body {
+    pub fn next(&self) -> Option<&Piece> {
+        self.next.as_ref()
+    }
+
+    /// Whether no piece follows the next.
+    pub fn is_last(&self) -> bool {
+        self.later.is_empty()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.next.is_none()
+    }
+
+    pub fn len(&self) -> u64 {
+        self.next.iter().chain(&self.later).map(Piece::len).sum()
+    }
+
+    /// Drops `count` bytes from the front of the next piece.
+    pub fn advance(&mut self, count: u64) {
+        match &mut self.next {
+            Some(piece) if piece.len() > count => piece.advance(count),
+            _ => self.next = self.later.pop(),
+        }
+    }
+
+    pub fn push_front(&mut self, piece: Piece) {
+        if piece.len() > 0 {
+            self.later.extend(self.next.replace(piece));
+        }
+    }
+
+    /// Puts bytes that a worker has read in place of the stretch of disk that they came from.
+    pub fn load(&mut self, bytes: Bytes) {
+        self.advance(bytes.len() as u64);
+        self.push_front(Piece::Memory(bytes.into()));
+    }
+}
+
+impl From<Piece> for Body {
+    fn from(piece: Piece) -> Self {
+        Self { next: (piece.len() > 0).then_some(piece), later: Vec::new() }
+    }
+}

@@ -1,0 +1,175 @@
+//! Directory listings, as a page or as JSON.
+
+use std::cmp::Ordering;
+use std::fmt::{self, Display};
+
+use askama::Template;
+
+use crate::clock::Date;
+use crate::http::request::Request;
+use crate::http::target;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Column {
+    Name,
+    Size,
+    Date,
+}
+
+const COLUMNS: [(Column, &str, &str); 3] = [
+    (Column::Name, "name", "Name"),
+    (Column::Size, "size", "Size"),
+    (Column::Date, "date", "Modified (UTC)"),
+];
+
+/// One of the ways in which a directory can be shown.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct View {
+    json: bool,
+    sort: Column,
+    descending: bool,
+}
+
+impl View {
+    pub fn of(request: &Request<'_>) -> Self {
+        let query = target::split_query(request.target).1;
+        let value = |name| query.split(['?', '&']).find_map(|pair| pair.strip_prefix(name));
+        let sort = COLUMNS.iter().find(|(_, name, _)| value("sort=") == Some(name));
+        Self {
+            json: request.weight_of("application/json") > request.weight_of("text/html"),
+            sort: sort.map_or(Column::Name, |&(column, ..)| column),
+            descending: value("order=") == Some("desc"),
+        }
+    }
+
+    pub fn media_type(self) -> &'static str {
+        if self.json { "application/json" } else { "text/html" }
+    }
+
+    /// `path` is the directory's, below the site's base path.
+    pub fn render(self, path: &[u8], mut items: Vec<Item>) -> Vec<u8> {
+        items.sort_unstable_by(|a, b| {
+            b.is_directory().cmp(&a.is_directory()).then_with(|| self.compare(a, b))
+        });
+        let mut rendered = match self.json {
+            true => serde_json::to_vec(&items).expect("items are plain data"),
+            false => Page::new(self, path, &items)
+                .render()
+                .expect("writing to a string cannot fail")
+                .into_bytes(),
+        };
+        rendered.shrink_to_fit();
+        rendered
+    }
+
+    fn compare(self, a: &Item, b: &Item) -> Ordering {
+        let by_column = match self.sort {
+            Column::Name => Ordering::Equal,
+            Column::Size => a.size.cmp(&b.size),
+            Column::Date => a.modified.cmp(&b.modified),
+        };
+        let ascending = by_column.then_with(|| compare_names(&a.name, &b.name));
+        if self.descending { ascending.reverse() } else { ascending }
+    }
+}
+
+/// Ignores letter case, except to break a tie.
+fn compare_names(a: &[u8], b: &[u8]) -> Ordering {
+    a.iter()
+        .map(u8::to_ascii_lowercase)
+        .cmp(b.iter().map(u8::to_ascii_lowercase))
+        .then_with(|| a.cmp(b))
+}
+
+pub struct Item {
+    pub name: Vec<u8>,
+    /// `None` for a directory.
+    pub size: Option<u64>,
+    /// Seconds since 1970.
+    pub modified: u64,
+}
+
+impl Item {
+    fn is_directory(&self) -> bool {
+        self.size.is_none()
+    }
+
+    fn text(&self) -> std::borrow::Cow<'_, str> {
+        String::from_utf8_lossy(&self.name)
+    }
+
+    fn slash(&self) -> &'static str {
+        if self.is_directory() { "/" } else { "" }
+    }
+
+    /// Starts with `./`, so that a name such as `my:file` is not read as a scheme. Needs no further escaping.
+    fn url(&self) -> impl Display {
+        fmt::from_fn(|out| write!(out, "./{}{}", target::encode(&self.name), self.slash()))
+    }
+
+    fn timestamp(&self) -> String {
+        humantime::format_rfc3339_seconds(Date::at(self.modified).system_time()).to_string()
+    }
+
+    fn short_time(&self) -> impl Display {
+        let timestamp = self.timestamp();
+        fmt::from_fn(move |out| write!(out, "{} {}", &timestamp[..10], &timestamp[11..16]))
+    }
+
+    fn short_size(&self) -> impl Display {
+        fmt::from_fn(|out| {
+            self.size.map_or(Ok(()), |size| bytesize::ByteSize(size).display().iec().fmt(out))
+        })
+    }
+}
+
+impl serde::Serialize for Item {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        use serde::ser::SerializeStruct;
+        let mut object = serializer.serialize_struct("Item", 5)?;
+        object.serialize_field("name", &self.text())?;
+        object.serialize_field("url", &format_args!("{}", self.url()))?;
+        object.serialize_field("type", if self.is_directory() { "directory" } else { "file" })?;
+        object.serialize_field("size", &self.size.unwrap_or(0))?;
+        object.serialize_field("modified", &self.timestamp())?;
+        object.end()
+    }
+}
+
+#[derive(Template)]
+#[template(path = "listing.html", config = "src/site/askama.toml")]
+struct Page<'a> {
+    title: String,
+    /// Each ancestor's relative link and name, from the root down to the directory itself.
+    crumbs: Vec<(String, String)>,
+    headings: [Heading; 3],
+    items: &'a [Item],
+}
+
+struct Heading {
+    label: &'static str,
+    query: String,
+    aria_sort: &'static str,
+}
+
+impl<'a> Page<'a> {
+    fn new(view: View, path: &[u8], items: &'a [Item]) -> Self {
+        let title = String::from_utf8_lossy(path).into_owned();
+        let names: Vec<_> = title.split_inclusive('/').collect();
+        let link = |depth| match names.len() - 1 - depth {
+            0 => "./".to_owned(),
+            levels_up => "../".repeat(levels_up),
+        };
+        let crumbs =
+            names.iter().enumerate().map(|(depth, &name)| (link(depth), name.to_owned())).collect();
+        let headings = COLUMNS.map(|(column, name, label)| {
+            let (aria_sort, next_order) = match (column == view.sort, view.descending) {
+                (true, false) => ("ascending", "desc"),
+                (true, true) => ("descending", "asc"),
+                (false, _) => ("none", "asc"),
+            };
+            Heading { label, query: format!("?sort={name}&order={next_order}"), aria_sort }
+        });
+        Self { title, crumbs, headings, items }
+    }
+}
