@@ -10,6 +10,7 @@ use clap_complete::Shell;
 use super::settings::{self, Setting};
 use super::table::{Arity, Content, Entry, Origin, Table, Value};
 use super::{Sources, headers};
+#[cfg(test)]
 use crate::error::Error;
 
 const PROGRAM: &str = env!("CARGO_PKG_NAME");
@@ -80,6 +81,7 @@ impl Invocation {
     }
 }
 
+#[cfg(test)]
 impl Sources {
     /// Sources made of `args` alone, which do not start with the program's name.
     pub fn from_args(args: &[&str]) -> Result<Self, Error> {
