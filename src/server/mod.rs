@@ -28,7 +28,7 @@ pub use certificates::Certificates;
 pub use listen::resolve;
 pub use reload::prepare_sites;
 
-use crate::config::Sources;
+use crate::config::{Config, Sources};
 use crate::error::Error;
 use crate::observe::events::{self, Escaped};
 use crate::sys;
@@ -72,17 +72,20 @@ pub fn run(sources: Sources) -> Result<ExitCode, Error> {
         reload::spawn(sources, certificates, Arc::clone(&shared)).map_err(cannot_start)?;
 
     urls.iter().for_each(|line| events::announce(format_args!("{line}")));
-    let (sites, workers) = (&settings.config.sites, settings.config.workers);
-    let served = match (&sites[..], sites[0].mounts.last()) {
-        ([_], Some(mount)) => Escaped::path(&mount.root).to_string(),
-        _ => format!("{} sites", sites.len()),
-    };
-    events::announce(format_args!(
-        "serving {served} with {workers} worker{}",
-        if workers == 1 { "" } else { "s" }
-    ));
+    announce_readiness(&settings.config);
     drop(settings);
     control
         .supervise(&shared, &reloader)
         .map_err(|error| Error::new(format!("cannot wait for signals: {error}")))
+}
+
+fn announce_readiness(config: &Config) {
+    let count = |count: usize, noun| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
+    let root = config.sites[0].mounts.last().map(|mount| Escaped::path(&mount.root));
+    let root = root.expect("a site has a root");
+    let others = match config.sites.len() - 1 {
+        0 => String::new(),
+        more => format!(" and {}", count(more, "more site")),
+    };
+    events::announce(format_args!("serving {root}{others} with {}", count(config.workers, "worker")));
 }
