@@ -68,7 +68,12 @@ impl Document<'_> {
             .split_once('=')
             .map(|(key, value)| (key.trim(), value.trim()))
             .filter(|(_, value)| !value.is_empty() && !value.contains(['"', '\'', '[', '{', '#']));
+        // What a word processor or a web page puts in place of a space or a quote.
+        let pasted = line.chars().find(|c| "\u{a0}\u{200b}\u{202f}“”‘’".contains(*c));
         let hint = match unquoted {
+            _ if let Some(pasted) = pasted => {
+                format!("the line holds U+{:04X}; type a plain space or quote", u32::from(pasted))
+            }
             _ if error.message().contains("duplicate") => {
                 "write a key once, with several values as [\"a\", \"b\"]; a table that repeats \
                  has double brackets"

@@ -17,7 +17,7 @@ use crate::error::Error;
 const MAX_BYTES: u64 = 64 << 20;
 
 /// The text of the `kind` of file at `path`, which was named at `origin`. A byte-order
-/// mark is dropped.
+/// mark is dropped, and every line ends in LF.
 pub(super) fn read_text(path: &Path, kind: &str, origin: &Origin) -> Result<String, Error> {
     let bytes = read(path).map_err(|error| unreadable(path, kind, origin, &error))?;
     let text = str::from_utf8(&bytes).map_err(|error| {
@@ -25,7 +25,7 @@ pub(super) fn read_text(path: &Path, kind: &str, origin: &Origin) -> Result<Stri
         let origin = Origin::File { path: path.into(), line };
         origin.error(format!("the {kind} is not UTF-8 text")).hint("save it as UTF-8")
     })?;
-    Ok(text.trim_start_matches('\u{feff}').to_owned())
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
 }
 
 /// Checks that the root at `path`, which was named at `origin`, is a readable directory.

@@ -75,6 +75,11 @@ impl Sources {
         let Some(path) = given.optional(&settings::CONFIG)? else { return Ok(Table::default()) };
         let text = files::read_text(&path, "config file", &given.origin(&settings::CONFIG))?;
         let file = document::parse(&text, &path)?;
+        // A file that was cut short must not turn into serving the working directory.
+        if file.entries.is_empty() && !given.sets(&ROOT) {
+            let error = Error::new(format!("the config file {} is empty", path.display()));
+            return Err(error.hint("set at least the root, as in root = \"www\""));
+        }
         expect_keys(&file, "the top level", keys(Scope::Server).chain(["site"]))?;
         Ok(file)
     }

@@ -66,6 +66,8 @@ fn a_mistake_in_the_file_names_its_line_and_the_likely_intent() {
         (&["[[sites]]"], 1, "did you mean \"site\""),
         (&["config = 'b.toml'"], 1, "cannot load another"),
         (&["\ncache-size = 64MiB"], 2, "cache-size = \"64MiB\""),
+        (&["root =\u{a0}'a'"], 1, "U+00A0"),
+        (&["root = “a”"], 1, "U+201C"),
         (&["spa = true\nspa = true"], 2, "duplicate"),
         (&["workers = [1, 2]"], 1, "takes one value"),
         (&["workers = 1.5"], 1, "whole number"),
@@ -113,6 +115,13 @@ fn a_mistake_in_the_file_names_its_line_and_the_likely_intent() {
         assert_refused(scratch.load(&file), &file, &[&format!("site.toml:{line}: "), expected]);
     }
     assert_refused(scratch.load(b"\n# caf\xe9"), "Latin-1", &["site.toml:2: ", "UTF-8"]);
+}
+
+#[test]
+fn an_empty_file_does_not_serve_the_working_directory() {
+    let scratch = Scratch::new();
+    assert_refused(scratch.load("# nothing\n"), "no keys", &["site.toml is empty"]);
+    assert!(scratch.load_with("", &[], &["--root", "."]).is_ok());
 }
 
 #[test]

@@ -92,7 +92,8 @@ fn words_and_units_are_read_in_any_letter_case() {
 
 #[test]
 fn files_work_however_an_editor_saved_them() {
-    let savers: [fn(&str) -> String; 3] = [
+    let savers: [fn(&str) -> String; 4] = [
+        |text| text.replace('\n', "\r"),
         |text| text.replace('\n', "\r\n"),
         |text| format!("\u{feff}{text}"),
         |text| text.replace('\n', " \t# note\n\n# comment\n  "),
