@@ -55,7 +55,7 @@ fn over_tls_the_page_and_its_parts_come_by_http2() {
     assert_no_console_errors(&mut browser);
 }
 
-/// Builds a release as a reproducible build would, every file with the same time, and switches to it.
+/// Switches to a new release whose files all have the same time, as in a reproducible build.
 fn deploy(home: &Dir, version: u32) {
     let (name, script) = (format!("release-{version}"), format!("assets/app-{version}.js"));
     let shell = format!(

@@ -6,7 +6,7 @@ use std::process::Command;
 use crate::support::{Dir, Finished, MIB, Process, Server, Setup, noise, run, wait_until};
 use crate::ways::{MODIFIED, TEN, modified};
 
-/// A command in `dir` that sees no proxy and none of the user's settings. `line` is split at spaces.
+/// The words of `line` as a command in `dir`, which sees no proxy and none of the user's settings.
 fn command(dir: &Dir, line: &str) -> Command {
     let mut words = line.split_whitespace();
     let mut command = Command::new(words.next().unwrap());

@@ -166,8 +166,7 @@ fn an_ambiguous_or_malformed_head_is_400_and_closes() {
         "Host: a:port",
         "Host: [::1",
     ];
-    let lines =
-        ["GET ten.txt HTTP/1.1", "GET /a b HTTP/1.1", "GET * HTTP/1.1", "GET /", "\x01\x02"];
+    let lines = ["GET /a b HTTP/1.1", "GET /ten.txt HTTP/1", "GET /", "\x01\x02"];
     let with_fields = fields.map(|fields| format!("GET /ten.txt HTTP/1.1\r\n{fields}"));
     let with_line = lines.map(|line| format!("{line}\r\nHost: a"));
     every_http1_way(defaults, |way| {
@@ -177,6 +176,15 @@ fn an_ambiguous_or_malformed_head_is_400_and_closes() {
             reply.serves(TEN);
             assert_eq!(connection.reply().status, 400, "{head:?}");
             connection.expect_close();
+        }
+    });
+}
+
+#[test]
+fn a_target_that_is_no_path_is_400() {
+    every_http1_way(defaults, |way| {
+        for target in ["ten.txt", "*", "?a", "localhost:80", "http:///ten.txt"] {
+            way.get(target).has_status(400);
         }
     });
 }
@@ -210,7 +218,7 @@ fn a_405_is_readable_while_the_client_is_still_uploading() {
 
 #[test]
 fn a_target_over_8_kib_is_414() {
-    let target = |length: usize| format!("{:x<length$}", "/ten.txt?");
+    let target = |length: usize| "/ten.txt?".to_owned() + &"x".repeat(length - 9);
     every_way(defaults, |way| {
         way.get(&target(8 * KIB)).serves(TEN);
         way.get(&target(8 * KIB + 1)).has_status(414);

@@ -63,9 +63,9 @@ fn it_prints_the_head_that_the_server_sends() {
 fn it_names_the_site_the_rules_the_files_tried_and_the_reason_for_a_refusal() {
     let setup = site();
     for (url, expected) in [
-        ("http://www.example.com/ten.txt", &["*.example.com", "other/ten.txt"][..]),
-        ("/ten.txt", &["root/ten.txt", "X-Rule"]),
-        ("/missing", &["root/missing", "root/missing.html", "root/404.html"]),
+        ("http://www.example.com/ten.txt", &["*.example.com", "/other", "/ten.txt"][..]),
+        ("/ten.txt", &["/root", "X-Rule"]),
+        ("/missing", &["/missing:", "/missing.html:", "/404.html:"]),
         ("/old/a", &["redirect", "/new/a"]),
         ("/private/a", &["/private", "401"]),
         ("/out", &["leaves the root", "--symlinks"]),

@@ -1,6 +1,6 @@
 //! Black-box tests: the real binary, over real sockets. `ways` runs each case down every path.
 //!
-//! Tests that need other programs are ignored, with the reason; `cargo test -- --ignored` runs them.
+//! Tests that need other programs are ignored, with the reason. `--ignored` runs them.
 
 // Tests prepare and inspect the file system directly.
 #![allow(clippy::disallowed_methods, clippy::disallowed_types)]

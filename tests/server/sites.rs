@@ -77,7 +77,7 @@ fn sites_on_one_directory_keep_their_own_rules() {
         header = "X-Shared: yes"
         clean-urls = true
         [media-types]
-        txt = "text/x-shared"
+        txt = "application/x-shared"
         [[redirect]]
         from = "/old"
         to = "/new"
@@ -104,7 +104,9 @@ fn sites_on_one_directory_keep_their_own_rules() {
             }
             for (host, own) in [("open.test", Some("open")), ("strict.test", None), ("top", None)] {
                 let reply = get(host, "/ten.txt");
-                reply.has_header("x-shared", "yes").has_header("content-type", "text/x-shared");
+                reply
+                    .has_header("x-shared", "yes")
+                    .has_header("content-type", "application/x-shared");
                 assert_eq!(reply.header("x-site"), own);
                 get(host, "/old").has_status(if host == "top" { 301 } else { 404 });
             }

@@ -42,7 +42,7 @@ impl Http2 {
         let uri = uri.path_and_query(request.target.as_str()).build().unwrap();
         let mut message = http::Request::builder().method(request.method.as_str()).uri(uri);
         for (name, value) in &request.headers {
-            message = message.header(name, value);
+            message = message.header(name, value.as_bytes());
         }
         let response = block_on(async {
             let mut sender = self.sender.clone().ready().await.map_err(cut)?;

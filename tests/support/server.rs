@@ -186,7 +186,7 @@ impl Server {
         Client::new(self.admin_address(), Protocol::Http1).get(target)
     }
 
-    /// A sample, named without `pooled_static_` and with its labels: `requests_total{status="200"}`.
+    /// A sample, named with its labels but no prefix: `requests_total{status="200"}`.
     pub fn try_metric(&self, name: &str) -> Option<f64> {
         let start = format!("pooled_static_{name} ");
         let page = self.admin_get("/metrics").text();
