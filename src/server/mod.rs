@@ -87,5 +87,8 @@ fn announce_readiness(config: &Config) {
         0 => String::new(),
         more => format!(" and {}", count(more, "more site")),
     };
-    events::announce(format_args!("serving {root}{others} with {}", count(config.workers, "worker")));
+    events::announce(format_args!(
+        "serving {root}{others} with {}",
+        count(config.workers, "worker")
+    ));
 }

@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use crate::kit::{
-    LARGE, Usage, ask, command, dial, during, patient, reset, timed_out, tool, trickle_until_cut,
-    wait_for_metric,
+    LARGE, Usage, ask, command, dial, during, patient, repeat_until_stopped, reset, timed_out,
+    tool, trickle_until_cut, wait_for_metric,
 };
 use crate::support::{
     Connection, KIB, MIB, Process, Protocol, Request, Server, Setup, is_cut, noise, wait_until,
@@ -103,8 +103,9 @@ fn stalled_reader_is_cut_after_the_send_timeout() {
     let server = frugal().tls().args(["--send-timeout", "1s"]).start();
     let usage = Usage::of(&server);
     let descriptors = usage.descriptors();
-    for mut connection in [server.connect(), server.connect_tls()] {
-        let download = connection.send(Request::get("/large").to_http1()).download(false).unwrap();
+    for protocol in [Protocol::Http1, Protocol::Http1Tls] {
+        let mut client = server.client(protocol);
+        let download = client.open(&Request::get("/large")).unwrap();
         usage.wait_for_descriptors(descriptors);
         assert!(is_cut(&download.finish().unwrap_err()));
     }
@@ -130,11 +131,8 @@ fn slow_reader_that_keeps_reading_outlasts_every_timeout() {
 fn endless_pipeline_that_is_never_read_meets_back_pressure() {
     let server = frugal().start();
     for target in ["/small", "/missing", "/large"] {
-        let mut socket = dial(server.address());
-        socket.set_write_timeout(Some(Duration::from_millis(500))).unwrap();
-        let batch = Request::get(target).to_http1().repeat(1000);
-        let mut writes = (0..128 * MIB / batch.len()).map(|_| socket.write_all(batch.as_bytes()));
-        let error = writes.find_map(Result::err).expect("the server reads requests without end");
+        let socket = dial(server.address());
+        let error = repeat_until_stopped(&socket, Request::get(target).to_http1().as_bytes());
         assert!(timed_out(&error), "{error}");
         serves_a_new_file(&server);
     }
@@ -178,8 +176,6 @@ fn endless_pipeline_gets_only_its_turn_of_the_loop() {
 #[test]
 fn resets_at_any_moment_leak_nothing() {
     let server = frugal().tls().start();
-    // What the cache holds is no leak.
-    server.get("/medium").has_status(200);
     let usage = Usage::of(&server);
     let descriptors = usage.descriptors();
     let mut random = fastrand::Rng::with_seed(1);
@@ -196,27 +192,31 @@ fn resets_at_any_moment_leak_nothing() {
         reset(connection);
         reset(Connection::plain(server.tls_address()).unwrap());
     }
+    // The cache may rightly hold a descriptor for it.
+    server.root.remove("medium");
+    server.get("/medium").has_status(404);
     usage.wait_for_descriptors(descriptors);
-    serves_a_new_file(&server);
     usage.stayed_bounded(CACHE_SIZE);
 }
 
-/// Holds 5,000 connections in one of slowhttptest's modes, with timeouts too long to help.
+/// Opens 5,000 connections in one of slowhttptest's modes, with timeouts too long to help.
 fn withstands_slowhttptest(mode: &str, target: &str) {
     let setup = frugal().args(["--header-timeout", "5m", "--send-timeout", "5m"]);
     let server = setup.start();
     let url = server.url(target);
     let line = format!("slowhttptest {mode} -c 5000 -r 5000 -l 100 -p 20 -g -o report -u {url}");
     let mut slowhttptest = Process::spawn(&mut command(&setup, &line));
-    let mut most = 0.0_f64;
-    let mut seconds_with_all = 0;
-    while seconds_with_all < 3 && slowhttptest.is_running() {
-        serves_a_new_file(&server);
-        most = most.max(server.metric("connections"));
-        let opened = server.metric(r#"loop_connections_total{loop="0"}"#);
-        seconds_with_all += usize::from(opened >= 5200.0 || most >= 5000.0);
+    let (mut probes, mut seconds_with_all, mut is_running) = (0.0, 0, true);
+    while seconds_with_all < 3 && is_running {
+        // It ends by itself if the server has closed them all.
+        is_running = slowhttptest.is_running();
         std::thread::sleep(Duration::from_secs(1));
+        serves_a_new_file(&server);
+        probes += 1.0;
+        let accepted = server.metric(r#"loop_connections_total{loop="0"}"#);
+        seconds_with_all += usize::from(accepted - probes >= 5000.0);
     }
+    assert!(seconds_with_all > 0, "it never made 5,000 connections");
     Usage::of(&server).stayed_bounded(CACHE_SIZE);
     if slowhttptest.is_running() {
         tool(&setup, &format!("kill -INT {}", slowhttptest.pid()));
@@ -225,11 +225,9 @@ fn withstands_slowhttptest(mode: &str, target: &str) {
 
     // The columns are seconds, closed, pending, connected, and 0 while the service is unavailable.
     let report = String::from_utf8(setup.home.read("report.csv")).unwrap();
-    let numbers = |line: &str| line.split(',').map(|cell| cell.parse().unwrap()).collect();
-    let rows: Vec<Vec<usize>> = report.lines().skip(1).map(numbers).collect();
-    println!("the server held up to {most} connections\n{report}");
-    assert!(rows.iter().any(|row| row[1] + row[3] >= 5000), "it never made 5,000 connections");
-    assert!(rows.iter().all(|row| row[4] > 0), "the service was unavailable");
+    println!("{report}");
+    let seconds: Vec<_> = report.lines().skip(1).collect();
+    assert!(!seconds.is_empty() && seconds.iter().all(|row| row.ends_with(",5000")), "unavailable");
 }
 
 #[test]

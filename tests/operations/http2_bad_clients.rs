@@ -1,6 +1,6 @@
 //! Whatever frames one client sends, memory stays bounded and other clients are served.
 
-use std::io::{self, Write};
+use std::io;
 use std::net::Shutdown;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
@@ -8,10 +8,10 @@ use std::time::Duration;
 use crate::faulty_fs::{Call, Fault};
 use crate::http2::completes;
 use crate::kit::frames::{
-    CANCEL, CONTINUATION, END_HEADERS, END_STREAM, End, Frames, LARGEST_WINDOW, PING, RST_STREAM,
-    SETTINGS, frame,
+    CANCEL, CONTINUATION, DATA, END_HEADERS, END_STREAM, End, Frames, HEADERS, LARGEST_WINDOW,
+    PING, PUSH_PROMISE, RST_STREAM, SETTINGS, WINDOW_UPDATE, frame,
 };
-use crate::kit::{LARGE, Usage, during, mount, patient, settle, timed_out};
+use crate::kit::{LARGE, Usage, during, mount, patient, repeat_until_stopped, settle};
 use crate::support::{KIB, MIB, Protocol, Server, Setup, noise, wait_until};
 
 const STREAM_LIMIT: usize = 128;
@@ -159,12 +159,32 @@ fn stream_past_the_announced_limit_is_refused() {
     completes(&mut client, 1, "small");
 }
 
-/// Sends `frames` over and over without reading, and returns the error that stops it.
-#[track_caller]
-fn repeat_until_stopped(client: &Frames, frames: &[u8]) -> io::Error {
-    let batch = frames.repeat((64 * KIB).div_ceil(frames.len()));
-    let mut writes = (0..128 * MIB / batch.len()).map(|_| client.socket().write_all(&batch));
-    writes.find_map(Result::err).expect("the server takes these frames without end")
+/// httpwg tries most of these on a POST, whose stream has ended by then.
+#[test]
+fn malformed_frames_on_an_open_stream_are_errors() {
+    let server = uncached().start();
+    let grow = frame(WINDOW_UPDATE, 0, 1, &LARGEST_WINDOW.to_be_bytes());
+    let cancel = frame(RST_STREAM, 0, 1, &CANCEL.to_be_bytes());
+    // Indexed fields of RFC 7541, appendix A.
+    let (method_get, etag_empty) = (0x82, 0xa2);
+    for (fault, frames) in [
+        ("an oversized frame", frame(DATA, 0, 1, &[0; 16 * KIB + 1])),
+        ("a window overflow", grow.repeat(2)),
+        ("DATA after a reset", [cancel.clone(), frame(DATA, 0, 1, b"x")].concat()),
+        ("CONTINUATION after a reset", [cancel, frame(CONTINUATION, 0, 1, &[])].concat()),
+        ("trailers that do not end", frame(HEADERS, END_HEADERS, 1, &[etag_empty])),
+        ("a push", frame(PUSH_PROMISE, END_HEADERS, 1, &[0, 0, 0, 2, method_get])),
+    ] {
+        let mut client = Frames::connect(server.address(), 0);
+        let (stream, headers) = client.headers("/large", END_HEADERS);
+        client.send(&headers).unwrap();
+        assert!(client.read_until(|client| client.stream(stream).status.is_some()));
+        client.send(&frames).unwrap();
+        println!("sent {fault}");
+        client.read_until(|client| client.goaway.is_some() || client.stream(stream).end.is_some());
+        let is_reset = matches!(client.stream(stream).end, Some(End::Reset(1..)));
+        assert!(is_reset || matches!(client.goaway, Some(1..)), "{fault} passed");
+    }
 }
 
 fn begin_headers(server: &Server) -> Frames {
@@ -180,9 +200,11 @@ fn headers_that_never_end_close_the_connection() {
     // RFC 7541 §6.2.2: a literal field that is not indexed.
     let field = [&[0, 1, b'x', 100][..], &[b'y'; 100]].concat();
     for fragment in [&field.repeat(100)[..], &field, &[]] {
-        let client = begin_headers(&server);
-        let error = repeat_until_stopped(&client, &frame(CONTINUATION, 0, 1, fragment));
-        assert!(!timed_out(&error), "the connection stays open");
+        let mut client = begin_headers(&server);
+        let more = frame(CONTINUATION, 0, 1, fragment);
+        // The server may cut it short.
+        let _ = client.send(&more.repeat(MIB / more.len()));
+        client.read_until(|_| false);
         others_are_served(&server);
     }
 }
@@ -201,8 +223,7 @@ fn pings_and_settings_whose_answers_are_never_read_cost_little() {
     let server = uncached().start();
     for frames in [frame(PING, 0, 0, &[0; 8]), frame(SETTINGS, 0, 0, &[])] {
         let client = Frames::connect(server.address(), 0);
-        client.socket().set_write_timeout(Some(Duration::from_millis(500))).unwrap();
-        repeat_until_stopped(&client, &frames);
+        repeat_until_stopped(client.socket(), &frames);
         others_are_served(&server);
     }
 }

@@ -60,7 +60,8 @@ fn inherited_sockets_replace_the_listeners_and_take_their_named_roles() {
     let [plain, secure, admin] = [(); 3].map(|()| spare_address());
     let sockets = format!("-l {plain} -l {secure} -l {admin} --fdname=http:https:admin");
     let setup = site().args(["--tls-self-signed"]).prefix(["systemd-socket-activate"]);
-    let activator = Process::spawn(&mut setup.prefix(sockets.split(' ')).command());
+    let setup = setup.prefix(sockets.split(' '));
+    let activator = Process::spawn(&mut setup.command());
     activator.wait_for_lines("Listening on", 3);
     // This request is sent before the server exists.
     Client::new(plain, Protocol::Http1).get("/a").serves("a");

@@ -160,3 +160,12 @@ pub fn trickle_until_cut(mut socket: &TcpStream, byte: u8) {
         std::thread::sleep(Duration::from_millis(100));
     }
 }
+
+/// Sends `bytes` over and over without reading, and returns the error that stops it.
+#[track_caller]
+pub fn repeat_until_stopped(mut socket: &TcpStream, bytes: &[u8]) -> io::Error {
+    socket.set_write_timeout(Some(Duration::from_millis(500))).unwrap();
+    let batch = bytes.repeat(2000);
+    let mut writes = (0..128 * MIB / batch.len()).map(|_| socket.write_all(&batch));
+    writes.find_map(Result::err).expect("the server reads on though its answers are not taken")
+}

@@ -3,9 +3,9 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use crate::support::{KIB, MIB, Server, wait_until};
+use crate::support::{KIB, MIB, PATIENCE, Server, wait_until};
 
 pub struct Usage(PathBuf);
 
@@ -20,8 +20,13 @@ impl Usage {
 
     #[track_caller]
     pub fn wait_for_descriptors(&self, at_most: usize) {
-        let what = format!("{at_most} descriptors, from {:?}", self.open_files());
-        wait_until(&what, || self.descriptors() <= at_most);
+        let start = Instant::now();
+        wait_until("descriptors to close", || {
+            let open: Vec<_> = self.open_files().into_iter().map(|(_, target)| target).collect();
+            let is_late = start.elapsed() > PATIENCE / 2;
+            assert!(open.len() <= at_most || !is_late, "expected {at_most} descriptors: {open:?}");
+            open.len() <= at_most
+        });
     }
 
     /// Resident memory, plus memory files, which the resident size leaves out.
