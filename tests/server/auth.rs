@@ -149,6 +149,37 @@ fn no_link_gets_round_a_prefix() {
 }
 
 #[test]
+fn no_link_gets_round_a_prefix_that_is_itself_a_link() {
+    every_way(
+        |setup| {
+            let setup = private(setup);
+            setup.root.rename("private", ".releases/1").link("private", ".releases/1");
+            setup.root.link("file", "private/a.txt").link("dir", "private").link("self", ".");
+            setup
+        },
+        |way| {
+            for target in ["/private/a.txt", "/self/private/a.txt", "/dir/a.txt", "/file"] {
+                assert_protected(way, Request::get(target));
+            }
+        },
+    );
+}
+
+#[test]
+fn a_listing_leaves_out_what_needs_another_password() {
+    every_way(
+        |setup| private(setup).args(["--listing"]),
+        |way| {
+            way.root.link("alias", "private/a.txt");
+            way.send(&as_member(Request::get("/"))).has_status(200);
+            let page = way.get("/").text();
+            assert!(page.contains("ten.txt"), "{page}");
+            assert!(!page.contains("private") && !page.contains("alias"), "{page}");
+        },
+    );
+}
+
+#[test]
 fn no_other_name_for_a_file_gets_round_its_rule() {
     every_way(
         |setup| {

@@ -90,6 +90,20 @@ fn a_file_that_is_deleted_arrives_whole() {
 }
 
 #[test]
+fn a_change_that_leaves_the_bytes_alone_does_not_end_a_download() {
+    let changes: [fn(&Dir); _] = [
+        |root| _ = root.rename("a.bin", "moved.bin"),
+        |root| _ = root.chmod("a.bin", 0o444),
+        |root| std::fs::hard_link(root.join("a.bin"), root.join("backup.bin")).unwrap(),
+    ];
+    every_way(defaults, |way| {
+        for change in changes {
+            assert_whole(download(way, &OLD, change), &OLD);
+        }
+    });
+}
+
+#[test]
 fn a_truncated_file_is_not_padded_and_nothing_spins() {
     every_way(defaults, |way| {
         for length in [0, SIZE - MIB] {
@@ -108,6 +122,12 @@ fn a_file_rewritten_in_place_never_completes_as_a_mixture() {
         let last_bytes =
             |root: &Dir| root.edit("a.bin").write_all_at(b"new", SIZE as u64 - 3).unwrap();
         assert_whole_or_cut(download(way, &OLD, last_bytes), &OLD);
+        let keeping_the_time = |root: &Dir| {
+            let time = root.join("a.bin").metadata().unwrap().modified().unwrap();
+            last_bytes(root);
+            root.set_modified("a.bin", time);
+        };
+        assert_whole_or_cut(download(way, &OLD, keeping_the_time), &OLD);
         let longer = |root: &Dir| root.edit("a.bin").write_all(&NEW).unwrap();
         assert_whole_or_cut(download(way, &OLD, longer), &OLD);
     });

@@ -1,6 +1,6 @@
 //! What answers when no file has the exact name: clean URLs, the SPA shell and error pages.
 
-use crate::support::Request;
+use crate::support::{MIB, Request, noise};
 use crate::ways::{TEN, every_way};
 
 const NAVIGATION: (&str, &str) = ("Accept", "text/html,application/xhtml+xml,*/*;q=0.8");
@@ -126,6 +126,18 @@ fn error_pages_are_configurable_and_may_be_missing() {
             way.root.remove("errors");
             way.get("/nowhere").has_status(404);
             way.get("/ten.txt").has_status(403);
+        },
+    );
+}
+
+#[test]
+fn a_shell_or_an_error_page_may_be_large() {
+    let (shell, page) = (noise(1, MIB + 1), noise(2, MIB + 1));
+    every_way(
+        |setup| setup.file("index.html", &shell).file("404.html", &page).args(["--spa"]),
+        |way| {
+            way.get_with("/route", &[NAVIGATION]).serves(&shell);
+            way.get("/missing.js").has_status(404).has_body(&page);
         },
     );
 }

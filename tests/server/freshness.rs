@@ -3,7 +3,7 @@
 use std::io::{Seek, SeekFrom, Write};
 
 use crate::support::{KIB, MIB, Protocol, Request, Setup, noise, wait_until};
-use crate::ways::{TEN, Way, defaults, every_way};
+use crate::ways::{TEN, Way, defaults, every_http1_way, every_way};
 
 fn every_way_with_one_and_four_loops(prepare: impl Fn(Setup) -> Setup, case: impl Fn(&mut Way)) {
     for loops in ["1", "4"] {
@@ -197,4 +197,39 @@ fn reads_that_race_a_change_do_not_answer_later_requests() {
             }
         });
     }
+}
+
+#[test]
+fn a_change_shows_even_when_its_event_is_lost_in_a_flood() {
+    let queue = std::fs::read_to_string("/proc/sys/fs/inotify/max_queued_events").unwrap();
+    let server = Setup::new().file("a.txt", "old").file("x", "").file("y", "").start();
+    let mut client = server.client(Protocol::Http1);
+    client.get("/a.txt").serves("old");
+    server.signal("STOP");
+    // The kernel merges equal events in a row, so two files take turns.
+    let mut others = [server.root.edit("x"), server.root.edit("y")];
+    for turn in 0..=queue.trim().parse::<usize>().unwrap() {
+        others[turn % 2].write_all(b"x").unwrap();
+    }
+    server.root.write("a.txt", "new");
+    server.signal("CONT");
+    client.get("/a.txt").serves("new");
+}
+
+#[test]
+fn a_request_pipelined_after_a_change_gets_the_new_state() {
+    let large = noise(1, 8 * MIB);
+    every_http1_way(
+        |setup| setup.file("large.bin", &large),
+        |way| {
+            let mut connection = way.connect();
+            let ten = Request::get("/ten.txt").to_http1();
+            connection.send(ten.clone() + &Request::get("/large.bin").to_http1() + &ten);
+            connection.reply().serves(TEN);
+            way.root.replace("ten.txt", "new");
+            connection.send(ten).reply().serves(&large);
+            connection.reply().has_status(200);
+            connection.reply().serves("new");
+        },
+    );
 }

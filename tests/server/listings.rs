@@ -206,6 +206,29 @@ fn a_listing_is_as_fresh_as_its_files() {
 }
 
 #[test]
+fn a_listing_shows_a_change_behind_a_link_at_once() {
+    every_way(listing, |way| {
+        way.root.link("dir/latest", "../releases/a");
+        assert!(listed(way, "/dir/").is_empty());
+        for content in ["1", "123"] {
+            way.root.write("releases/a", content);
+            assert_eq!(entries(&way.get_with("/dir/", &[JSON]))[0]["size"], content.len());
+        }
+        way.root.remove("releases");
+        assert!(listed(way, "/dir/").is_empty());
+    });
+}
+
+#[test]
+fn a_listing_is_compressed() {
+    every_way(listing, |way| {
+        let compressed = way.get_with("/", &[("Accept-Encoding", "zstd")]);
+        compressed.has_header("content-encoding", "zstd").lists("vary", "Accept-Encoding");
+        way.get("/").serves(compressed.lists("vary", "Accept").decoded());
+    });
+}
+
+#[test]
 fn a_directory_of_100_000_entries_is_listed_whole() {
     let setup = listing(Setup::new());
     let names: Vec<_> = (0..100_000).map(|i| format!("{i:06}")).collect();

@@ -11,6 +11,7 @@ mod ways;
 
 mod auth;
 mod browser;
+mod cache;
 mod check;
 mod clients;
 mod command_line;
