@@ -15,7 +15,8 @@ use crate::kit::{LARGE, Usage, during, mount, patient, repeat_until_stopped, set
 use crate::support::{KIB, MIB, Protocol, Server, Setup, noise, wait_until};
 
 const STREAM_LIMIT: usize = 128;
-const TASK_LIMIT: usize = 32;
+const TASK_LIMIT: usize = 256;
+const REFUSED_STREAM: u32 = 7;
 
 fn uncached() -> Setup {
     let setup = patient(4).args(["--cache-size", "0"]).file("small", "small");
@@ -72,28 +73,24 @@ fn streams_reset_as_fast_as_possible_cost_little() {
 
 #[test]
 #[ignore = "needs FUSE"]
-fn one_connection_gets_few_workers_even_by_resetting_its_streams() {
-    let setup = patient(100);
+fn reset_stream_counts_until_its_task_ends() {
+    let setup = patient(2 * TASK_LIMIT);
     let storage = mount(&setup, "nfs");
     let server = setup.start();
     storage.inject(&[Call::Read], Fault::Hang);
     let mut client = Frames::connect(server.address(), LARGEST_WINDOW);
-    let mut ask = |range: std::ops::Range<usize>| -> Vec<u32> {
-        range.map(|n| client.get(&format!("/nfs/cold/{n}"))).collect()
-    };
-    let running = ask(0..TASK_LIMIT);
-    wait_until("the tasks to start", || storage.hung() == TASK_LIMIT);
-    let waiting = ask(TASK_LIMIT..80);
-    for stream in running {
+    for n in 1..=TASK_LIMIT {
+        let stream = client.get(&format!("/nfs/cold/{n}"));
+        wait_until("the task to start", || storage.hung() == n);
         client.send(&frame(RST_STREAM, 0, stream, &CANCEL.to_be_bytes())).unwrap();
     }
-    client.synchronise();
-    Usage::of(&server).does_not_spin();
-    assert_eq!(storage.hung(), TASK_LIMIT);
+    let extra = client.get("/nfs/cold/extra");
+    assert_eq!(client.finish(extra).end, Some(End::Reset(REFUSED_STREAM)));
     storage.heal();
-    for stream in waiting {
-        assert_eq!(client.finish(stream).status, Some(200));
-    }
+    wait_until("streams to be taken again", || {
+        let stream = client.get("/nfs/cold/extra");
+        client.finish(stream).status == Some(200)
+    });
 }
 
 fn open_every_stream(server: &Server, window: u32, path: &str) -> Frames {
@@ -149,7 +146,6 @@ fn client_that_stops_reading_its_socket_is_dropped() {
 #[test]
 fn stream_past_the_announced_limit_is_refused() {
     const MAX_CONCURRENT_STREAMS: u16 = 3;
-    const REFUSED_STREAM: u32 = 7;
     let server = uncached().start();
     let mut client = open_every_stream(&server, 0, "/small");
     assert_eq!(client.settings[&MAX_CONCURRENT_STREAMS] as usize, STREAM_LIMIT);

@@ -1,13 +1,10 @@
-//! Slow or hung storage delays only the requests that need it.
+//! Hung storage delays only the requests that need it.
 //!
 //! Nothing is timed here: a request must be answered while the others demonstrably still wait.
 
-use std::io::Read;
-use std::time::Duration;
-
 use crate::faulty_fs::{Call, Fault, FaultyFs, endless_file};
-use crate::kit::{COLD_SIZE, LARGE, ask, ask_many, during, is_silent, mount, patient, settle};
-use crate::support::{Connection, MIB, Protocol, Request, Server, wait_until};
+use crate::kit::{COLD_SIZE, LARGE, ask, ask_many, is_silent, lines_with, mount, patient};
+use crate::support::{Connection, Protocol, Request, Server, Setup, noise, wait_until};
 
 /// Hangs the storage, and leaves far more requests waiting for it than there are workers.
 fn pile_up(server: &Server, storage: &FaultyFs, calls: &[Call], prefix: &str) -> Vec<Connection> {
@@ -98,6 +95,97 @@ fn hung_storage_under_a_configured_prefix_is_kept_apart() {
     only_they_wait(&server, &storage, pile_up(&server, &storage, &Call::ALL, "/files/"));
 }
 
+#[test]
+#[ignore = "needs FUSE"]
+fn two_hung_roots_leave_workers_for_a_third() {
+    let prefix = |name| format!("[[mount]]\nprefix = '/{name}'\nroot = '{name}/cold'\n");
+    let setup = patient(8).config(&(prefix("first") + &prefix("second")));
+    let (first, second) = (mount(&setup, "../first"), mount(&setup, "../second"));
+    let server = setup.start();
+    let _on_first = pile_up(&server, &first, &Call::ALL, "/first/");
+    second.inject(&Call::ALL, Fault::Hang);
+    only_they_wait(&server, &second, ask_many(&server, "/second/", 200));
+}
+
+/// Runs `check` while requests for `/nfs{prefix}N` are stuck.
+fn beside_a_hung_mount(setup: Setup, prefix: &str, check: impl FnOnce(&Server)) {
+    let storage = mount(&setup, "nfs");
+    let server = setup.start();
+    server.get("/nfs/cold/warm").has_status(200);
+    let _waiting = pile_up(&server, &storage, &Call::ALL, &format!("/nfs{prefix}"));
+    server.wait_for_line("is stuck");
+    check(&server);
+}
+
+#[test]
+#[ignore = "needs FUSE"]
+fn healthy_mount_is_served_beside_a_hung_one() {
+    let setup = patient(8);
+    let _healthy = mount(&setup, "healthy");
+    beside_a_hung_mount(setup.clone(), "/cold/", |server| {
+        server.get("/healthy/cold/file").has_status(200);
+    });
+}
+
+#[test]
+#[ignore = "needs FUSE"]
+fn passwords_are_checked_beside_a_hung_mount() {
+    let setup = patient(8).config("[[auth]]\nprefix = '/private'\nhtpasswd = 'users'");
+    setup.home.write("users", format!("a:{}\n", bcrypt::hash("b", 4).unwrap()));
+    beside_a_hung_mount(setup.file("private/file", "private"), "/cold/", |server| {
+        let request = Request::get("/private/file").header("Authorization", "Basic YTpi");
+        server.client(Protocol::Http1).send(&request).serves("private");
+    });
+}
+
+#[test]
+#[ignore = "needs FUSE"]
+fn large_file_is_sent_beside_a_hung_mount() {
+    let large = noise(1, LARGE);
+    beside_a_hung_mount(patient(8).file("large", &large), "/cold/", |server| {
+        for protocol in [Protocol::Http1, Protocol::Http2] {
+            server.client(protocol).get("/large").serves(&large);
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs FUSE"]
+fn hung_mount_cannot_fill_the_whole_queue() {
+    beside_a_hung_mount(patient(8).args(["--queue", "64"]), "/cold/", serves_new_local_files);
+}
+
+#[test]
+#[ignore = "needs FUSE"]
+fn hung_listings_hold_up_no_listing_elsewhere() {
+    let setup = patient(8).args(["--listing"]).file("local/file", "");
+    let storage = mount(&setup, "nfs");
+    (0..20).for_each(|n| storage.put(&format!("{n}/file"), ""));
+    let server = setup.start();
+    storage.inject(&[Call::Readdir], Fault::Hang);
+    let _waiting: Vec<_> = (0..20).map(|n| ask(&server, &format!("/nfs/{n}/"))).collect();
+    server.wait_for_line("is stuck");
+    server.get("/local/").has_status(200);
+}
+
+#[test]
+#[ignore = "needs FUSE"]
+fn checks_of_many_hot_files_on_a_hung_mount_leave_workers_for_the_rest() {
+    let setup = patient(8);
+    let storage = mount(&setup, "nfs");
+    let server = setup.start();
+    let mut client = server.client(Protocol::Http1);
+    let mut fetch_all =
+        || (0..20).for_each(|n| _ = client.get(&format!("/nfs/cold/{n}")).has_status(200));
+    fetch_all();
+    storage.inject(&Call::ALL, Fault::Hang);
+    wait_until("the checks to be stuck", || {
+        fetch_all();
+        lines_with(&server, "is stuck") > 0
+    });
+    serves_new_local_files(&server);
+}
+
 fn link_into_hung_mount(used_before: bool) {
     let setup = patient(8).args(["--symlinks", "any"]);
     let storage = mount(&setup, "../nfs");
@@ -120,125 +208,4 @@ fn known_link_into_a_hung_mount_is_kept_apart() {
 #[ignore = "needs FUSE"]
 fn link_first_followed_when_its_mount_hangs_is_kept_apart() {
     link_into_hung_mount(false);
-}
-
-#[test]
-#[ignore = "needs FUSE"]
-fn one_slow_mount_gets_nearly_all_workers() {
-    let setup = patient(32).args(["--cache-size", "0"]);
-    let storage = mount(&setup, "nfs");
-    let server = setup.start();
-    storage.inject(&[Call::Read], Fault::Delay(Duration::from_millis(100)));
-    during(
-        64,
-        |n, running| {
-            let mut client = server.client(Protocol::Http1);
-            while running() {
-                client.get(&format!("/nfs/cold/{n}")).has_status(200);
-            }
-        },
-        || wait_until("28 of 32 workers on the mount", || storage.most_delayed() >= 28),
-    );
-}
-
-/// With four workers, 400 calls of this length are a backlog of 25 seconds or more.
-const SLOW: Fault = Fault::Delay(Duration::from_millis(250));
-const BACKLOG: usize = 400;
-
-#[track_caller]
-fn assert_most_still_wait(waiting: &[Connection]) {
-    let answered = waiting.iter().filter(|connection| !is_silent(connection)).count();
-    assert!(answered < waiting.len() / 2, "it waited for {answered} earlier requests");
-}
-
-#[test]
-#[ignore = "needs FUSE"]
-fn hot_file_and_its_revalidation_pass_cold_reads_of_the_same_mount() {
-    let setup = patient(4);
-    let storage = mount(&setup, "nfs");
-    storage.put("hot", "old");
-    let server = setup.start();
-    let mut client = server.client(Protocol::Http1);
-    client.get("/nfs/hot").serves("old");
-    storage.inject_under("cold", &[Call::Read], SLOW);
-    let waiting = ask_many(&server, "/nfs/cold/", BACKLOG);
-
-    let checks = storage.calls(Call::Lookup, "hot");
-    wait_until("the hot file to be checked", || {
-        client.get("/nfs/hot").serves("old");
-        storage.calls(Call::Lookup, "hot") > checks
-    });
-    storage.put("hot", "new");
-    wait_until("the new version", || client.get("/nfs/hot").has_status(200).body == b"new");
-    assert_most_still_wait(&waiting);
-}
-
-#[test]
-#[ignore = "needs FUSE"]
-fn files_pass_slow_listings() {
-    let setup = patient(4).args(["--listing"]);
-    let storage = mount(&setup, "nfs");
-    (0..BACKLOG).for_each(|n| storage.put(&format!("{n}/file"), ""));
-    let server = setup.start();
-    storage.inject(&[Call::Readdir], SLOW);
-    let listing = |n| ask(&server, &format!("/nfs/{n}/"));
-    let waiting: Vec<_> = (0..BACKLOG).map(listing).collect();
-    settle(&server);
-    server.get("/nfs/cold/file").has_status(200);
-    assert_most_still_wait(&waiting);
-}
-
-#[test]
-#[ignore = "needs FUSE"]
-fn small_files_pass_large_downloads() {
-    let setup = patient(4);
-    let storage = mount(&setup, "nfs");
-    storage.endless("large", LARGE);
-    let server = setup.start();
-    storage.inject_under("large", &[Call::Read], Fault::Delay(Duration::from_millis(50)));
-    during(
-        12,
-        |n, running| {
-            let mut client = server.client(Protocol::Http1);
-            let mut download = client.open(&Request::get(&format!("/nfs/large/{n}"))).unwrap();
-            let mut block = vec![0; MIB];
-            while running() {
-                let count = download.read(&mut block).unwrap();
-                assert!(count > 0, "a whole download went by while small files waited");
-            }
-        },
-        || {
-            wait_until("every download to start", || storage.calls(Call::Open, "large") >= 12);
-            for n in 0..5 {
-                server.get(&format!("/nfs/cold/{n}")).has_status(200);
-            }
-        },
-    );
-}
-
-#[test]
-fn files_pass_compression() {
-    let setup = patient(2).args(["--compress", "on"]).file("small", "small");
-    let mut random = fastrand::Rng::with_seed(1);
-    let text: String = (0..MIB / 2).map(|_| random.alphabetic()).collect();
-    for n in 0..60 {
-        setup.root.write(format!("{n}.txt"), format!("{n}{text}"));
-    }
-    let server = setup.start();
-    let mut waiting: Vec<_> = (0..60).map(|_| server.connect()).collect();
-    for (n, connection) in waiting.iter_mut().enumerate() {
-        let request = Request::get(&format!("/{n}.txt")).header("Accept-Encoding", "br");
-        connection.send(request.to_http1());
-    }
-    settle(&server);
-    server.get("/small").serves("small");
-
-    let (early, late): (Vec<_>, Vec<_>) = waiting.into_iter().partition(|each| !is_silent(each));
-    let compressed = |connections: Vec<Connection>| {
-        let replies = connections.into_iter().map(|mut connection| connection.reply());
-        replies.filter(|reply| reply.has_status(200).header("content-encoding").is_some()).count()
-    };
-    let (early, late) = (compressed(early), compressed(late));
-    assert!(early + late > 0, "nothing was compressed");
-    assert!(early < 30, "a small file waited for {early} compressions");
 }

@@ -17,6 +17,7 @@ mod certificates;
 mod conformance;
 mod connection_limits;
 mod deadlines;
+mod fairness;
 mod fault_injection;
 mod http2;
 mod http2_bad_clients;

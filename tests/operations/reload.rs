@@ -133,6 +133,24 @@ fn setting_that_needs_a_restart_says_so_and_the_rest_applies() {
 }
 
 #[test]
+fn cache_size_and_log_file_change_without_a_restart() {
+    let setup = blue();
+    for n in 0..100 {
+        setup.home.write(format!("blue/{n}"), noise(n, 30 * KIB));
+    }
+    let mut server = setup.start();
+    let cached_after_fetching_all = || {
+        (0..100).for_each(|n| _ = server.get(&format!("/{n}")).has_status(200));
+        server.metric("cache_bytes") as usize
+    };
+    assert!(cached_after_fetching_all() > 3000 * KIB);
+    reload(&server, "root = 'blue'\ncache-size = '1MiB'\naccess-log = 'new.log'");
+    assert!(cached_after_fetching_all() <= 1024 * KIB);
+    server.stop().succeeded();
+    assert_eq!(String::from_utf8(setup.home.read("new.log")).unwrap().lines().count(), 100);
+}
+
+#[test]
 fn flags_still_override_the_file_after_a_reload() {
     let server = blue().args(["--root", "blue"]).start();
     reload(&server, &settings("green"));
