@@ -1,10 +1,12 @@
 //! Files that change while they are being downloaded.
 
+use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::FileExt;
 use std::sync::LazyLock;
+use std::time::Duration;
 
-use crate::support::{Dir, KIB, MIB, Request, Server, is_cut, noise, wait_until};
+use crate::support::{Dir, KIB, MIB, Protocol, Request, Server, Setup, is_cut, noise, wait_until};
 use crate::ways::{TEN, Way, defaults, every_way};
 
 /// More than socket buffers hold, so most of it is unsent when the file changes.
@@ -71,6 +73,27 @@ fn a_file_that_is_appended_to_arrives_as_announced() {
         });
         assert_whole(outcome, &OLD);
     });
+}
+
+#[test]
+fn a_log_that_never_stops_growing_is_always_served() {
+    for size in [KIB, MIB + 1] {
+        let server = Setup::new().file("a.log", &OLD[..size]).start();
+        let mut log = File::options().append(true).open(server.root.join("a.log")).unwrap();
+        std::thread::scope(|scope| {
+            let reader = scope.spawn(|| {
+                let start = Request::get("/a.log").header("Range", "bytes=0-9");
+                let mut client = server.client(Protocol::Http1);
+                for _ in 0..2000 {
+                    client.send(&start).has_status(206).has_body(&OLD[..10]);
+                }
+            });
+            while !reader.is_finished() {
+                log.write_all(b"x").unwrap();
+                std::thread::sleep(Duration::from_micros(50));
+            }
+        });
+    }
 }
 
 #[test]
