@@ -94,6 +94,12 @@ pub fn read_at(
     Ok(read)
 }
 
+/// Moves the file's position to its first data.
+pub fn seek_data(file: BorrowedFd<'_>) -> io::Result<()> {
+    // SAFETY: the call takes no pointer.
+    checked(|| unsafe { libc::lseek64(file.as_raw_fd(), 0, libc::SEEK_DATA) }).map(drop)
+}
+
 /// Appends up to `count` bytes from a socket, without first zeroing the room for them.
 pub fn receive(socket: &socket2::Socket, buffer: &mut Vec<u8>, count: usize) -> io::Result<usize> {
     buffer.reserve(count);
@@ -277,8 +283,13 @@ pub fn raise_descriptor_limit() -> io::Result<usize> {
     Ok(granted.rlim_cur.try_into().unwrap_or(usize::MAX))
 }
 
-/// Takes on a user's identity and groups, for good and on every thread.
-pub fn become_user(name: &str) -> io::Result<()> {
+pub struct User {
+    name: CString,
+    id: libc::uid_t,
+    group: libc::gid_t,
+}
+
+pub fn find_user(name: &str) -> io::Result<User> {
     let name = CString::new(name)?;
     let (mut entry, mut strings, mut found) =
         (MaybeUninit::uninit(), vec![0; 16 << 10], ptr::null_mut());
@@ -293,23 +304,25 @@ pub fn become_user(name: &str) -> io::Result<()> {
         )
     };
     // SAFETY: `found` is null or points at `entry`, which the call has filled.
-    let Some(user) = (unsafe { found.as_ref() }) else {
-        return Err(if code == 0 {
-            io::Error::other("no such user")
-        } else {
-            io::Error::from_raw_os_error(code)
-        });
-    };
+    match unsafe { found.as_ref() } {
+        Some(entry) => Ok(User { name, id: entry.pw_uid, group: entry.pw_gid }),
+        None if code == 0 => Err(io::Error::other("no such user")),
+        None => Err(io::Error::from_raw_os_error(code)),
+    }
+}
+
+/// Takes on a user's identity and groups, for good and on every thread.
+pub fn become_user(user: &User) -> io::Result<()> {
     // SAFETY: the calls take no pointer.
-    if unsafe { libc::getuid() == user.pw_uid && libc::geteuid() == user.pw_uid } {
+    if unsafe { libc::getuid() == user.id && libc::geteuid() == user.id } {
         return Ok(());
     }
     // SAFETY: `name` is a C string that outlives the call.
-    checked(|| unsafe { libc::initgroups(name.as_ptr(), user.pw_gid) })?;
+    checked(|| unsafe { libc::initgroups(user.name.as_ptr(), user.group) })?;
     // SAFETY: the call takes no pointer.
-    checked(|| unsafe { libc::setgid(user.pw_gid) })?;
+    checked(|| unsafe { libc::setgid(user.group) })?;
     // SAFETY: the call takes no pointer.
-    checked(|| unsafe { libc::setuid(user.pw_uid) }).map(drop)
+    checked(|| unsafe { libc::setuid(user.id) }).map(drop)
 }
 
 /// The sockets that systemd passed to this process, with their names. Only the first call gets them.

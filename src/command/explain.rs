@@ -125,7 +125,7 @@ fn describe_realms(site: &Site, realms: Realms, report: &mut Report) {
 fn ask(storage: &Arc<Storage>, lookup: Lookup) -> std::io::Result<Answer> {
     let (mut poll, mut completions, mut finished) = (Poll::new()?, Completions::new()?, Vec::new());
     poll.registry().register(&mut completions, Token(0), Interest::READABLE)?;
-    storage.post([Task { job: Job::answering(lookup), promise: Some(completions.promise(0).0) }]);
+    storage.post([Task::new(Job::answering(lookup), Some(completions.promise(0).0))]);
     while finished.is_empty() {
         poll.poll(&mut Events::with_capacity(1), None)?;
         completions.drain(&mut finished);

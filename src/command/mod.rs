@@ -16,7 +16,7 @@ pub fn run() -> Result<ExitCode, Error> {
     let text = match action {
         Action::Serve => return server::run(sources),
         Action::Check => {
-            server::Certificates::default().load(&sources.load()?.into())?;
+            server::check(sources.load()?)?;
             b"the configuration is ok\n".to_vec()
         }
         Action::Explain { url, headers } => {

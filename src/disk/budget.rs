@@ -18,14 +18,14 @@ pub struct Budget {
 struct Account {
     seconds: f64,
     as_of: Moment,
-    /// Work is paid for afterwards, so these limit how far it can overdraw: free places for short and for long work.
-    places: [usize; 2],
+    /// Work is paid for afterwards, so this limits how far long work can overdraw.
+    free_places: usize,
 }
 
 impl Budget {
     pub fn new(cores: usize, workers: usize) -> Self {
-        let places = [workers, (cores / 2).min(workers / 4).max(1)];
-        let account = Account { seconds: BURST, as_of: Moment::now(), places };
+        let free_places = (cores / 2).min(workers / 4).max(1);
+        let account = Account { seconds: BURST, as_of: Moment::now(), free_places };
         Self { seconds_per_second: SHARE * cores as f64, account: Mutex::new(account) }
     }
 
@@ -33,20 +33,24 @@ impl Budget {
         self.settled().seconds >= BURST * 0.9
     }
 
-    /// Runs `work` unless the budget is spent.
-    pub fn spend<T>(&self, is_long: bool, work: impl FnOnce() -> T) -> Option<T> {
-        let place = usize::from(is_long);
-        let mut account = self.settled();
-        if account.seconds <= 0.0 || account.places[place] == 0 {
-            return None;
-        }
-        account.places[place] -= 1;
-        drop(account);
+    pub fn has_funds(&self) -> bool {
+        self.settled().seconds > 0.0
+    }
+
+    pub fn spend<T>(&self, work: impl FnOnce() -> T) -> T {
         let before = sys::thread_cpu_time();
         let result = work();
+        self.settled().seconds -= (sys::thread_cpu_time() - before).as_secs_f64();
+        result
+    }
+
+    /// For long work, of which only a little runs at once.
+    pub fn spend_if_free<T>(&self, work: impl FnOnce() -> T) -> Option<T> {
         let mut account = self.settled();
-        account.seconds -= (sys::thread_cpu_time() - before).as_secs_f64();
-        account.places[place] += 1;
+        account.free_places = account.free_places.checked_sub(1)?;
+        drop(account);
+        let result = self.spend(work);
+        self.settled().free_places += 1;
         Some(result)
     }
 

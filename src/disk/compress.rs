@@ -20,19 +20,18 @@ pub fn fits(len: u64, cache_size: u64) -> bool {
     (MIN_SOURCE..=MAX_SOURCE.min(cache_size / 2).max(MAX_IN_MEMORY)).contains(&len)
 }
 
-/// Never waits for its turn: the error says why the file goes out plain.
+/// The error says why the file goes out plain.
 pub(super) fn quickly(
     storage: &Storage,
     seat: &Seat<'_>,
     source: &Piece,
     encoding: Encoding,
 ) -> Result<Vec<u8>, Compression> {
-    let is_long = source.len() > MAX_IN_MEMORY;
-    if is_long && seat.is_in_reserve() {
-        return Err(Compression::Postponed);
-    }
-    let compressed =
-        storage.budget.spend(is_long, || compress(seat, source, encoding, Effort::Quick));
+    let work = || compress(seat, source, encoding, Effort::Quick);
+    let compressed = match source {
+        Piece::Disk { .. } => storage.budget.spend_if_free(work),
+        Piece::Memory(_) => Some(storage.budget.spend(work)),
+    };
     match compressed {
         Some(Ok(bytes)) if (bytes.len() as u64) < source.len() - source.len() / 20 => Ok(bytes),
         Some(Ok(_)) => Err(Compression::Useless),
@@ -59,11 +58,10 @@ impl Polish {
         let Some(encoding) = self.rough.encoding.filter(|_| !seat.is_in_reserve()) else {
             return Ok(None);
         };
-        let compressed = storage
-            .budget
-            .spend(false, || compress(seat, &self.source, encoding, Effort::Thorough));
+        let compressed =
+            storage.budget.spend(|| compress(seat, &self.source, encoding, Effort::Thorough));
         let origin = Origin::Compressed(Effort::Thorough);
-        Ok(compressed.and_then(Result::ok).map(|bytes| {
+        Ok(compressed.ok().map(|bytes| {
             let is_smaller =
                 self.rough.content.open().is_some_and(|rough| (bytes.len() as u64) < rough.len());
             Arc::new(if is_smaller {

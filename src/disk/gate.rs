@@ -34,15 +34,22 @@ pub enum Class {
     /// Checks of cached files, and closes. Always first.
     Upkeep,
     Lookup,
-    Transfer,
-    /// Listings and recompression. Capped.
-    Long,
-    /// Capped.
+    /// Transfers, and the recompression of popular files.
+    Bulk,
+    // These are capped.
+    Listing,
+    Compression,
     Password,
 }
 
-const CLASSES: [Class; 5] =
-    [Class::Upkeep, Class::Lookup, Class::Transfer, Class::Long, Class::Password];
+const CLASSES: [Class; 6] = [
+    Class::Upkeep,
+    Class::Lookup,
+    Class::Bulk,
+    Class::Listing,
+    Class::Compression,
+    Class::Password,
+];
 
 /// The task must wait for a seat in this mount's lane.
 #[derive(Clone, Copy, Debug)]
@@ -118,7 +125,14 @@ impl Gate {
             occupants: vec![None; workers],
             free: [general, reserve],
             reserve,
-            allowance: [workers, workers, workers, half, half.min(cores.div_ceil(2))],
+            allowance: [
+                workers,
+                workers,
+                workers,
+                half,
+                half.min(cores),
+                half.min(cores.div_ceil(2)),
+            ],
             waiting: 0,
             lane_queue: queue - queue / 8,
         };
@@ -136,8 +150,8 @@ impl Gate {
         self.mounts_are_stale.store(true, Ordering::Release);
     }
 
-    pub fn seat(&self, worker: Worker) -> Seat<'_> {
-        Seat { gate: self, worker, class: Cell::new(Class::Upkeep) }
+    pub fn seat(&self, worker: Worker, class: Class) -> Seat<'_> {
+        Seat { gate: self, worker, class: Cell::new(class) }
     }
 
     /// Hands the task back if too many look-ups wait in its lane. Follow this with [`Seat::pass_on`].
@@ -212,8 +226,16 @@ pub struct Seat<'a> {
 }
 
 impl Seat<'_> {
-    pub fn begin(&self, class: Class) {
-        self.class.set(class);
+    /// Goes on as another class of work. If that must wait, the seat stays as it was.
+    pub fn change_class(&self, class: Class) -> Result<(), Detour> {
+        let (now, mut lanes) = (Moment::now(), self.gate.lock());
+        let Some(held) = lanes.vacate(self.worker.index()) else { return Ok(()) };
+        let tier =
+            if held.class == class { Some(held.tier) } else { lanes.admit(held.lane, class, now) };
+        let occupant = tier.map_or(held, |tier| Occupant { class, tier, since: now, ..held });
+        lanes.occupy(self.worker.index(), occupant);
+        self.class.set(occupant.class);
+        tier.map(drop).ok_or(Detour { lane: held.lane, class })
     }
 
     /// Call this before any call on `path`, which must be absolute and free of links.
@@ -259,6 +281,7 @@ impl Seat<'_> {
         }
         let occupant = lanes.next_in_turn(Moment::now())?;
         lanes.occupy(self.worker.index(), occupant);
+        self.class.set(occupant.class);
         lanes.waiting -= 1;
         lanes.lanes[occupant.lane].waiting[occupant.class as usize].pop_front()
     }

@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::MetadataExt;
 
 use super::Halt;
-use super::resolve::{Directory, Resolver, child, classify};
+use super::resolve::{Directory, Reached, Resolver, child, classify};
 use crate::site::auth::Realms;
 use crate::site::is_hidden;
 use crate::site::listing::Item;
@@ -83,7 +83,7 @@ fn describe(
         // Asking it would hang the listing whenever that mount hangs.
         return item(name, None, parent_modified);
     } else if kind.is_symlink() {
-        (real, metadata) = resolver.step(directory, &name)?;
+        Reached { real, metadata, .. } = resolver.step(directory, &name)?;
     } else {
         resolver.seat.enter(&directory.real)?;
         metadata = entry.metadata().map_err(classify)?;

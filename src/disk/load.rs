@@ -5,19 +5,23 @@ use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::time::{Duration, UNIX_EPOCH};
+
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::gate::Seat;
 use super::resolve::Opened;
 use super::{Job, Storage, Task};
 use crate::config::EtagMode;
-use crate::site::content::{Content, MAX_IN_MEMORY, Memory, OpenFile, Piece, Stamp};
+use crate::site::content::{BLOCK, Content, MAX_IN_MEMORY, Memory, OpenFile, Piece, Stamp};
 use crate::site::entry::Representation;
-use crate::site::head::Version;
+use crate::site::head::{self, Version};
 use crate::sys::{self, Snapshot};
 
-const FIRST_BLOCK: usize = 4096;
 /// How often to read a file that changes under the read, before giving up.
 const ATTEMPTS: usize = 8;
+/// A file whose times are this recent may be in the middle of the write that set them.
+const JUST_CHANGED: Duration = Duration::from_millis(100);
 /// From this size on, `sendfile` from a snapshot beats copying from the heap.
 const MIN_SNAPSHOT: usize = 32 << 10;
 
@@ -56,34 +60,58 @@ impl Loaded {
         Opened { file, real, metadata }: Opened,
         known: Option<&Representation>,
         mode: EtagMode,
+        memory_is_tight: bool,
     ) -> io::Result<Self> {
         let stamp = stamp(&metadata);
+        let fits_in_memory =
+            |len| len <= if memory_is_tight { BLOCK as u64 } else { MAX_IN_MEMORY };
         if let Some(loaded) =
             known.filter(|it| it.stamp == stamp).and_then(|it| Self::of(it.version()))
+            && (matches!(loaded.content, Piece::Memory(_)) || !fits_in_memory(stamp.len))
         {
             return Ok(loaded);
         }
-        if stamp.len <= MAX_IN_MEMORY {
-            return read_steady(&file, stamp).map(|(bytes, stamp)| Self::in_memory(bytes, stamp));
-        }
-        let first_block_hash = first_block_hash(file.as_fd())?;
+        let (stamp, etag, block_hashes) = if stamp.len > MAX_IN_MEMORY {
+            (stamp, head::stamp_tag(&stamp, mode), vec![first_block_hash(&file)?])
+        } else {
+            let (bytes, stamp) = read_steady(&file, stamp)?;
+            if fits_in_memory(stamp.len) {
+                return Ok(Self::in_memory(bytes, stamp));
+            }
+            (stamp, head::quoted_hash(&bytes), bytes.chunks(BLOCK).map(xxh3_64).collect())
+        };
         let storage = Arc::clone(storage);
-        let close = Box::new(move |fd, path| {
-            storage.post([Task { job: Job::Close(Some(fd), path), promise: None }])
-        });
-        let file =
-            Arc::new(OpenFile { fd: Some(file), path: real, stamp, first_block_hash, close });
-        let version = Version::on_disk(Content::Disk(Arc::downgrade(&file)), stamp, mode);
+        let close =
+            Box::new(move |fd, path| storage.post([Task::new(Job::Close(Some(fd), path), None)]));
+        let file = Arc::new(OpenFile { fd: Some(file), path: real, stamp, block_hashes, close });
+        let version = Version { content: Content::Disk(Arc::downgrade(&file)), stamp, etag };
         Ok(Self { version, content: Piece::Disk { file, range: 0..stamp.len } })
     }
 }
 
+/// A stamp from between changes. A write sets the times first and the size last, and a rename or a
+/// chmod is no more atomic; but they hold the inode's lock, which these calls wait for.
+pub fn settled_stamp(file: &File) -> io::Result<Stamp> {
+    // ext4, btrfs and tmpfs take the lock to seek, and XFS to read. The results do not matter.
+    sys::seek_data(file.as_fd()).ok();
+    read_up_to(file.as_fd(), 0, 1).ok();
+    Ok(stamp(&file.metadata()?))
+}
+
 /// Reads a whole file, and again if it was written to meanwhile.
 fn read_steady(file: &File, mut before: Stamp) -> io::Result<(Vec<u8>, Stamp)> {
+    let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as i128;
+    let mut may_be_changing = now - before.changed < JUST_CHANGED.as_nanos() as i128;
     for _ in 0..ATTEMPTS {
+        if std::mem::replace(&mut may_be_changing, true) {
+            before = settled_stamp(file)?;
+        }
+        if before.len > MAX_IN_MEMORY {
+            break;
+        }
         let bytes = read_up_to(file.as_fd(), 0, before.len as usize)?;
-        let after = stamp(&file.metadata()?);
         let is_whole = bytes.len() as u64 == before.len;
+        let after = if is_whole { stamp(&file.metadata()?) } else { settled_stamp(file)? };
         let is_untouched = (after.modified, after.changed) == (before.modified, before.changed);
         // A log that is appended to all the time is never still, but its beginning is.
         let only_grew = || {
@@ -95,8 +123,7 @@ fn read_steady(file: &File, mut before: Stamp) -> io::Result<(Vec<u8>, Stamp)> {
             (true, true) => return Ok((bytes, before)),
             (true, false) if only_grew()? => return Ok((bytes, before)),
             (false, true) => return Err(short_read()),
-            _ if after.len > MAX_IN_MEMORY => break,
-            _ => before = after,
+            _ => {}
         }
     }
     Err(io::Error::new(io::ErrorKind::WouldBlock, "it keeps changing while it is read"))
@@ -116,8 +143,8 @@ pub fn short_read() -> io::Error {
     io::Error::new(io::ErrorKind::UnexpectedEof, "it ended before its stated size")
 }
 
-pub fn first_block_hash(file: BorrowedFd<'_>) -> io::Result<u64> {
-    read_up_to(file, 0, FIRST_BLOCK).map(|block| xxhash_rust::xxh3::xxh3_64(&block))
+pub fn first_block_hash(file: &File) -> io::Result<u64> {
+    read_up_to(file.as_fd(), 0, BLOCK).map(|block| xxh3_64(&block))
 }
 
 /// Reads a piece from its start, wherever it is.

@@ -4,16 +4,16 @@ use std::io;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, mpsc};
 
-use super::gate::{Detour, Seat};
+use super::gate::{Class, Detour, Seat};
 use super::load::Loaded;
-use super::resolve::{Directory, Resolver};
+use super::resolve::{Directory, Resolver, child};
 use super::{Halt, Storage, compress, list};
 use crate::http::StatusCode;
 use crate::http::encoding::{Encoding, Encodings};
 use crate::http::media::Compressibility;
 use crate::observe::events::{self, Escaped, Topic};
 use crate::site::Question;
-use crate::site::content::{Content, OpenFile, Piece, Stamp};
+use crate::site::content::{Content, MAX_IN_MEMORY, OpenFile, Piece, Stamp, memory_is_tight};
 use crate::site::entry::{
     Absence, Answer, Compression, Effort, Entry, Fact, File, Found, Origin, Representation,
 };
@@ -94,6 +94,13 @@ impl Search<'_> {
             self.resolver.directory(parent).inspect_err(|halt| self.report(parent, Err(halt)))?;
 
         if let Kind::Listing(view) = self.key.kind() {
+            if memory_is_tight(self.lookup.cache_size) && !self.lookup.is_check {
+                return Err(io::Error::new(
+                    io::ErrorKind::WouldBlock,
+                    "slow clients hold the memory for its listing",
+                )
+                .into());
+            }
             let page = view.render(path, list::items(&mut self.resolver, &directory, path)?);
             let stamp = Stamp { len: page.len() as u64, ..Stamp::default() };
             return self.describe(Loaded::in_memory(page, stamp), path, None);
@@ -110,7 +117,7 @@ impl Search<'_> {
         }
         match self.try_file(&directory, path) {
             first @ (Ok(Found::SlashMissing) | Err(Halt::Absent(Absence::NoSuchFile)))
-                if self.resolver.site.config.clean_urls =>
+                if self.resolver.site.config.clean_urls && self.key.kind() == Kind::Page =>
             {
                 match self.try_file(&directory, &[path, b".html"].concat()) {
                     Ok(Found::SlashMissing) | Err(Halt::Absent(Absence::NoSuchFile)) => first,
@@ -150,6 +157,7 @@ impl Search<'_> {
             opened,
             known,
             self.resolver.site.config.etag,
+            memory_is_tight(self.lookup.cache_size),
         )?))
     }
 
@@ -160,7 +168,7 @@ impl Search<'_> {
         path: &[u8],
         directory: Option<&Directory>,
     ) -> Result<Found, Halt> {
-        let Resolver { site, storage, seat, realms, .. } = self.resolver;
+        let Resolver { site, realms, .. } = self.resolver;
         let description = Description::new(site, self.key, path, &plain.version.stamp, realms);
         let same_source =
             self.previous.filter(|previous| previous.has_source(&plain.version)).map(|it| it.file);
@@ -211,7 +219,7 @@ impl Search<'_> {
             file.encoded[encoding as usize].get_or_insert_with(again);
         }
         if let Some(encoding) = file.lacks(accepted) {
-            match compress::quickly(storage, seat, &plain.content, encoding) {
+            match self.compress(&plain.content, encoding)? {
                 Ok(bytes) => {
                     let (version, origin) = (
                         Version::compressed(bytes, &file.plain, encoding),
@@ -225,6 +233,28 @@ impl Search<'_> {
         }
         self.keep_open(plain.content);
         Ok(Found::File(file))
+    }
+
+    /// The inner error says why the file goes out plain.
+    fn compress(
+        &self,
+        source: &Piece,
+        encoding: Encoding,
+    ) -> Result<Result<Vec<u8>, Compression>, Detour> {
+        let Resolver { storage, seat, .. } = self.resolver;
+        let is_long = source.len() > MAX_IN_MEMORY;
+        let may_run = match is_long {
+            _ if !storage.budget.has_funds() || memory_is_tight(self.lookup.cache_size) => false,
+            // A long one never waits for its turn: the plain file would arrive sooner.
+            true => !seat.is_in_reserve(),
+            false if self.lookup.is_check => seat.change_class(Class::Compression).is_ok(),
+            false => seat.change_class(Class::Compression).map(|()| true)?,
+        };
+        Ok(if may_run {
+            compress::quickly(storage, seat, source, encoding)
+        } else {
+            Err(Compression::Postponed)
+        })
     }
 
     fn represent(
@@ -268,7 +298,9 @@ impl Search<'_> {
 
     pub fn trace(&self, path: &[u8], outcome: impl FnOnce() -> String) {
         if let Some(trace) = &self.lookup.trace {
-            trace.send(format!("{}: {}", Escaped(path), outcome())).ok();
+            let mount = self.resolver.mount;
+            let on_disk = child(&mount.root, &path[mount.prefix.len() + 1..]);
+            trace.send(format!("{}: {}", Escaped::path(&on_disk), outcome())).ok();
         }
     }
 }

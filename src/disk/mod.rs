@@ -24,7 +24,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 pub use compress::Polish;
 pub use gate::Occupancy;
@@ -34,14 +34,11 @@ pub use lookup::Lookup;
 use crate::clock::Moment;
 use crate::config::Config;
 use crate::http::StatusCode;
-use crate::pool::{self, Pool, Promise, Worker};
+use crate::pool::{self, Pool, Promise, Stopwatch, Worker};
 use crate::site::entry::{Absence, Answer, Fact, Representation};
 use crate::site::key::Kind;
 use crate::site::{Question, auth};
 use crate::sys;
-
-/// Timing every task would cost more than many tasks do.
-const TIME_EVERY: u32 = 64;
 
 /// What a worker can be asked to do.
 pub enum Job {
@@ -66,8 +63,10 @@ pub enum Output {
 }
 
 pub struct Task {
-    pub job: Job,
-    pub promise: Option<Promise<Output>>,
+    job: Job,
+    promise: Option<Promise<Output>>,
+    /// When it was posted, if it is one of the few that are timed.
+    posted: Option<Instant>,
 }
 
 /// Why a step on storage did not finish.
@@ -103,8 +102,7 @@ pub struct Storage {
 
 impl Storage {
     pub fn start(config: &Config, descriptor_limit: usize) -> io::Result<Arc<Self>> {
-        let builder =
-            Pool::builder().threads(config.workers).thread_name("worker").sample_timing(TIME_EVERY);
+        let builder = Pool::builder().threads(config.workers).thread_name("worker");
         let cores = pool::sizing::cores();
         Ok(Arc::new(Self {
             pool: builder.on_start(sys::schedule_as_batch).build()?,
@@ -138,7 +136,7 @@ impl Storage {
     /// Call this a few times a second, off the loop. Reports stuck storage and drops tasks that nobody waits for.
     pub fn patrol(self: &Arc<Self>, stuck_after: Duration) {
         if self.gate.patrol(Moment::now(), stuck_after) {
-            self.post([Task { job: Job::Nudge, promise: None }]);
+            self.post([Task::new(Job::Nudge, None)]);
         }
     }
 
@@ -153,10 +151,11 @@ impl Storage {
 
     /// Runs a task, and then any that were set aside for the seat that it frees.
     fn work(self: &Arc<Self>, task: Task) {
-        let seat = self.gate.seat(Worker::current().expect("tasks run on the pool"));
+        let seat =
+            self.gate.seat(Worker::current().expect("tasks run on the pool"), task.job.class());
         let mut next = Some(task);
         while let Some(mut task) = next {
-            seat.begin(task.job.class());
+            let stopwatch = task.posted.map(|posted| self.pool.stopwatch(posted));
             let outcome = match task.is_abandoned() {
                 true => Ok(Output::Nothing),
                 // A panic must not leak the seat.
@@ -164,7 +163,10 @@ impl Storage {
                     .unwrap_or(Ok(Output::Nothing)),
             };
             match outcome {
-                Ok(output) => task.complete(output),
+                Ok(output) => {
+                    stopwatch.into_iter().for_each(Stopwatch::stop);
+                    task.complete(output);
+                }
                 Err(detour) => {
                     if let Err(refused) = self.gate.set_aside(task, detour) {
                         refused.complete(Output::Answer(Err(StatusCode::SERVICE_UNAVAILABLE)));
@@ -177,6 +179,16 @@ impl Storage {
 }
 
 impl Task {
+    pub fn new(job: Job, promise: Option<Promise<Output>>) -> Self {
+        Self { job, promise, posted: None }
+    }
+
+    /// Has it count towards the pool's statistics. The pool cannot time it by itself, since a task
+    /// that is set aside runs inside another.
+    pub fn timed(self) -> Self {
+        Self { posted: Some(Instant::now()), ..self }
+    }
+
     fn is_abandoned(&self) -> bool {
         self.promise.as_ref().is_some_and(Promise::is_cancelled)
     }
@@ -204,14 +216,13 @@ impl Job {
             Self::Lookup(lookup)
                 if matches!(lookup.question.key.borrowed().kind(), Kind::Listing(_)) =>
             {
-                Class::Long
+                Class::Listing
             }
             Self::Lookup(Lookup { is_check: true, .. }) | Self::Close(..) | Self::Nudge => {
                 Class::Upkeep
             }
             Self::Lookup(_) => Class::Lookup,
-            Self::Send(_) | Self::Read(_) => Class::Transfer,
-            Self::Polish(_) => Class::Long,
+            Self::Send(_) | Self::Read(_) | Self::Polish(_) => Class::Bulk,
             Self::Password(_) => Class::Password,
         }
     }

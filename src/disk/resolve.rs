@@ -25,7 +25,7 @@ use crate::site::entry::Absence;
 use crate::sys;
 
 /// As in the kernel.
-const MAX_LINKS: u32 = 40;
+const MAX_LINKS: usize = 40;
 /// An entry's age counts from when its directory was walked, so this is well under an entry's life.
 const DIRECTORY_AGE: Duration = Duration::from_millis(250);
 const MAX_DIRECTORIES: usize = 8192;
@@ -45,6 +45,15 @@ pub struct Directory {
     root: Arc<Path>,
     watch: Option<i32>,
     evidence: Evidence,
+    /// Those of the links on the way here, which guard everything that is reached through them.
+    link_realms: Realms,
+}
+
+/// Where a name led.
+pub struct Reached {
+    pub real: PathBuf,
+    pub metadata: Metadata,
+    link_realms: Realms,
 }
 
 pub struct Opened {
@@ -85,11 +94,11 @@ impl<'a> Resolver<'a> {
             .as_ref()
             .is_err_and(|error| matches!(error.raw_os_error(), Some(libc::ELOOP | libc::EACCES)))
         {
-            let metadata;
-            (real, metadata) = self.step(directory, name)?;
-            if metadata.is_dir() {
+            let reached = self.step(directory, name)?;
+            if reached.metadata.is_dir() {
                 return Ok(None);
             }
+            real = reached.real;
             opened = sys::open_without_links(&real);
         }
         let file = File::from(opened.map_err(classify)?);
@@ -115,13 +124,19 @@ impl<'a> Resolver<'a> {
                 Some(known) => known,
                 None => {
                     let realms = self.realms;
-                    let (real, metadata) = self.step(&directory, &name[..name.len() - 1])?;
-                    if !metadata.is_dir() {
+                    let reached = self.step(&directory, &name[..name.len() - 1])?;
+                    if !reached.metadata.is_dir() {
                         return Err(Halt::Absent(Absence::NoSuchFile));
                     }
-                    // Only where a walk ends decides its realm, not what it passes.
+                    // A nested realm replaces the outer one, so the directories on the way add none.
                     self.realms = realms;
-                    self.remember(&key[..end], real, Arc::clone(&directory.root))
+                    let link_realms = directory.link_realms.union(reached.link_realms);
+                    self.remember(
+                        &key[..end],
+                        reached.real,
+                        Arc::clone(&directory.root),
+                        link_realms,
+                    )
                 }
             };
         }
@@ -134,63 +149,79 @@ impl<'a> Resolver<'a> {
     }
 
     /// Where one name of the URL leads, which must be inside the root unless the site says otherwise.
-    pub fn step(
-        &mut self,
-        directory: &Directory,
-        name: &[u8],
-    ) -> Result<(PathBuf, Metadata), Halt> {
-        let mut real = directory.real.clone();
-        self.seat.enter(&real)?;
-        let reached =
-            self.follow(&mut real, Path::new(OsStr::from_bytes(name)), Interest::Contents);
+    pub fn step(&mut self, directory: &Directory, name: &[u8]) -> Result<Reached, Halt> {
+        let (mut real, mut links) = (directory.real.clone(), Vec::new());
+        let reached = self.follow(
+            &mut real,
+            Path::new(OsStr::from_bytes(name)),
+            Interest::Contents,
+            &mut links,
+        );
         let has_left =
             matches!(self.mount.symlinks, Symlinks::Inside) && !real.starts_with(&directory.root);
+        let link_realms = links
+            .iter()
+            .map(|link| self.realms_at(directory, link))
+            .fold(Realms::default(), Realms::union);
+        self.realms = self.realms.union(link_realms);
         self.guard(directory, &real);
         match reached {
             // Whether it exists out there is none of the client's business.
             Ok(_) | Err(Halt::Absent(_)) if has_left => Err(Halt::Absent(Absence::LinkLeavesRoot)),
-            reached => Ok((real, reached?)),
+            reached => Ok(Reached { real, metadata: reached?, link_realms }),
         }
     }
 
-    /// Adds the realms of every URL at which the site serves this real path.
+    /// Adds the realms of a real path that was reached from this directory.
     pub fn guard(&mut self, directory: &Directory, real: &Path) {
-        if self.site.config.realms.is_empty() {
-            return;
+        self.realms =
+            self.realms.union(directory.link_realms).union(self.realms_at(directory, real));
+    }
+
+    /// The realms of every URL at which the site serves this real path.
+    fn realms_at(&self, directory: &Directory, real: &Path) -> Realms {
+        let config = &self.site.config;
+        if config.realms.is_empty() {
+            return Realms::default();
         }
-        for (mount, root_at_load) in self.site.config.mounts.iter().zip(&self.site.real_roots) {
-            let root =
-                if std::ptr::eq(mount, self.mount) { &*directory.root } else { root_at_load };
-            if let Ok(rest) = real.strip_prefix(root) {
-                let path = [mount.prefix.as_bytes(), b"/", rest.as_os_str().as_bytes()].concat();
-                self.realms = self.realms.union(Realms::guarding(&self.site.config, &path));
-            }
-        }
+        let urls =
+            config.mounts.iter().zip(&self.site.real_roots).filter_map(|(mount, root_at_load)| {
+                let root =
+                    if std::ptr::eq(mount, self.mount) { &*directory.root } else { root_at_load };
+                Some(
+                    [
+                        mount.prefix.as_bytes(),
+                        b"/",
+                        real.strip_prefix(root).ok()?.as_os_str().as_bytes(),
+                    ]
+                    .concat(),
+                )
+            });
+        urls.map(|url| Realms::guarding(config, &url)).fold(Realms::default(), Realms::union)
     }
 
     fn walk_to_root(&mut self, key: &[u8]) -> Result<Arc<Directory>, Halt> {
         let mut real = PathBuf::from("/");
-        self.seat.enter_root(&real)?;
-        if !self.follow(&mut real, &self.mount.root, Interest::Names)?.is_dir() {
+        if !self.follow(&mut real, &self.mount.root, Interest::Names, &mut Vec::new())?.is_dir() {
             return Err(Halt::Absent(Absence::NoSuchFile));
         }
         let root = Arc::from(&*real);
-        Ok(self.remember(key, real, root))
+        Ok(self.remember(key, real, root, Realms::default()))
     }
 
-    /// Moves `real` along `path`, through any links. On failure it is left where the walk stopped.
+    /// Moves `real` along `path`, through any links, which it adds to `links`. On failure it is left where the walk stopped.
     fn follow(
         &mut self,
         real: &mut PathBuf,
         path: &Path,
         interest: Interest,
+        links: &mut Vec<PathBuf>,
     ) -> Result<Metadata, Halt> {
         let is_above_root = interest == Interest::Names;
         let enter = |real: &Path| {
             if is_above_root { self.seat.enter_root(real) } else { self.seat.enter(real) }
         };
         let mut pending: Vec<OsString> = path.iter().rev().map(OsStr::to_owned).collect();
-        let mut links = 0;
         loop {
             match pending.pop() {
                 Some(name) if name == ".." => drop(real.pop()),
@@ -206,10 +237,10 @@ impl<'a> Resolver<'a> {
             enter(real)?;
             let metadata = fs::symlink_metadata(&*real).map_err(classify)?;
             if metadata.is_symlink() {
-                links += 1;
+                links.push(real.clone());
                 if !is_above_root && matches!(self.mount.symlinks, Symlinks::Deny) {
                     return Err(Halt::Absent(Absence::LinksDenied));
-                } else if links > MAX_LINKS {
+                } else if links.len() > MAX_LINKS {
                     return Err(Halt::Absent(Absence::NoSuchFile));
                 }
                 pending.extend(
@@ -242,9 +273,16 @@ impl<'a> Resolver<'a> {
         Some(directory)
     }
 
-    fn remember(&mut self, key: &[u8], real: PathBuf, root: Arc<Path>) -> Arc<Directory> {
+    fn remember(
+        &mut self,
+        key: &[u8],
+        real: PathBuf,
+        root: Arc<Path>,
+        link_realms: Realms,
+    ) -> Arc<Directory> {
         let watch = self.storage.watcher.watch(self.seat, &real, Interest::Contents);
-        let directory = Arc::new(Directory { real, root, watch, evidence: self.evidence.clone() });
+        let directory =
+            Arc::new(Directory { real, root, watch, evidence: self.evidence.clone(), link_realms });
         let mut directories = self.storage.directories.lock();
         if directories.len() >= MAX_DIRECTORIES {
             directories.clear();

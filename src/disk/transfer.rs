@@ -15,7 +15,7 @@ use socket2::Socket;
 use super::gate::{Detour, Seat};
 use super::load::{self, first_block_hash, short_read};
 use crate::observe::events::{self, Escaped, Topic};
-use crate::site::content::OpenFile;
+use crate::site::content::{BLOCK, Memory, OpenFile};
 
 /// Sends straight to a socket, which must be non-blocking: a worker never waits for a client.
 pub struct Send {
@@ -50,7 +50,7 @@ impl Send {
     }
 }
 
-/// Reads into memory, for TLS and HTTP/2.
+/// Reads into memory, for TLS and HTTP/2, and for a file whose blocks must be verified.
 pub struct Read {
     pub file: Arc<OpenFile>,
     pub range: Range<u64>,
@@ -63,28 +63,48 @@ impl Read {
     }
 
     fn read(&self) -> io::Result<Bytes> {
-        let count = (self.range.end - self.range.start) as usize;
-        let bytes = load::read_up_to(self.file.file().as_fd(), self.range.start, count)?;
-        check_version(&self.file)?;
-        if bytes.len() == count { Ok(bytes.into()) } else { Err(short_read()) }
+        let (start, end) = (self.range.start, self.range.end);
+        if !self.file.is_tagged_by_content() {
+            let bytes = self.read_exactly(start..end);
+            return check_version(&self.file).and(bytes);
+        }
+        let (first_block, skipped) = (start as usize / BLOCK, start as usize % BLOCK);
+        let bytes = self.read_exactly(
+            start - skipped as u64..end.next_multiple_of(BLOCK as u64).min(self.file.stamp.len),
+        )?;
+        let mut blocks = bytes.chunks(BLOCK).zip(&self.file.block_hashes[first_block..]);
+        match blocks.all(|(block, &hash)| xxhash_rust::xxh3::xxh3_64(block) == hash) {
+            true => Ok(bytes.slice(skipped..skipped + (end - start) as usize)),
+            false => Err(rewritten()),
+        }
     }
+
+    fn read_exactly(&self, range: Range<u64>) -> io::Result<Bytes> {
+        let count = (range.end - range.start) as usize;
+        let bytes = load::read_up_to(self.file.file().as_fd(), range.start, count)?;
+        if bytes.len() == count { Ok(Memory::counted(bytes).bytes) } else { Err(short_read()) }
+    }
+}
+
+fn rewritten() -> io::Error {
+    io::Error::other("it was rewritten in place; deploy by renaming instead")
 }
 
 /// Fails if the announced bytes may have been overwritten. An append, a rename, a delete or a chmod leaves them alone.
 fn check_version(file: &OpenFile) -> io::Result<()> {
-    let (then, now) = (&file.stamp, load::stamp(&file.file().metadata()?));
-    if now == *then {
+    if load::stamp(&file.file().metadata()?) == file.stamp {
         return Ok(());
     }
+    let (then, now) = (&file.stamp, load::settled_stamp(file.file())?);
     // A rewrite may restore the size and mtime, so a new ctime needs some other cause.
     let was_moved =
         || fs::symlink_metadata(&file.path).map_or(true, |it| load::stamp(&it).inode != now.inode);
     let is_explained = now.len > then.len
         || (now.len, now.modified) == (then.len, then.modified)
             && ((now.links, now.rights) != (then.links, then.rights) || was_moved());
-    match is_explained && first_block_hash(file.file().as_fd())? == file.first_block_hash {
+    match is_explained && first_block_hash(file.file())? == file.block_hashes[0] {
         true => Ok(()),
-        false => Err(io::Error::other("it was rewritten in place; deploy by renaming instead")),
+        false => Err(rewritten()),
     }
 }
 

@@ -58,7 +58,9 @@ impl<'a> CleanPath<'a> {
 
 /// What follows the whole segments of `prefix`: nothing, or something that starts with `/`.
 pub fn below<'a>(path: &'a [u8], prefix: &str) -> Option<&'a [u8]> {
-    path.strip_prefix(prefix.as_bytes()).filter(|rest| matches!(rest.first(), None | Some(b'/')))
+    // Comparing with an empty string is slow: `memcmp` touches its dangling pointer with a masked load.
+    let rest = if prefix.is_empty() { path } else { path.strip_prefix(prefix.as_bytes())? };
+    matches!(rest.first(), None | Some(b'/')).then_some(rest)
 }
 
 /// Encodes a decoded path for a `Location` or a link. A backslash is encoded, as browsers would read it as a slash.

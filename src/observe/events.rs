@@ -65,14 +65,20 @@ pub fn debug(message: Arguments<'_>) {
 pub enum Topic {
     Accept,
     Links,
+    Log,
     Queue,
     Storage,
     Watches,
 }
 
+impl Topic {
+    const COUNT: usize = Self::Watches as usize + 1;
+}
+
 pub fn warn_sparingly(topic: Topic, message: Arguments<'_>) {
     /// By topic: when it may next be logged, and how many lines were held back.
-    static TOPICS: Mutex<[(Moment, u64); 5]> = Mutex::new([(Moment::from_micros(0), 0); 5]);
+    static TOPICS: Mutex<[(Moment, u64); Topic::COUNT]> =
+        Mutex::new([(Moment::from_micros(0), 0); Topic::COUNT]);
     let now = Moment::now();
     let (quiet_until, held_back) =
         &mut TOPICS.lock().unwrap_or_else(PoisonError::into_inner)[topic as usize];

@@ -4,6 +4,8 @@ use std::io::{self, Write};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use super::events::{self, Topic};
+
 pub type Destination = Box<dyn Write + Send>;
 
 pub struct Sink {
@@ -77,6 +79,10 @@ impl Sink {
 
             destination = next_destination.unwrap_or(destination);
             let written = destination.write_all(&lines).and_then(|()| destination.flush());
+
+            if let Err(error) = &written {
+                events::warn_sparingly(Topic::Log, format_args!("cannot write the log: {error}"));
+            }
 
             let mut state = self.lock();
             state.dropped += if written.is_err() { count_lines(&lines) } else { 0 };

@@ -147,6 +147,22 @@ impl Pool {
         self.scheduler().stats()
     }
 
+    /// Starts timing work that has waited since `accepted`, for callers whose unit of work is not
+    /// one task: a task may run several pieces, or hand its piece on to another task.
+    ///
+    /// ```
+    /// let pool = pooled_static::pool::Pool::new(1)?;
+    /// let (handle, accepted) = (pool.clone(), std::time::Instant::now());
+    /// pool.post(move || (0..3).for_each(|_| handle.stopwatch(accepted).stop()))?;
+    /// pool.terminate();
+    /// pool.wait();
+    /// assert_eq!(pool.stats().sampled, 3);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn stopwatch(&self, accepted: std::time::Instant) -> super::stats::Stopwatch<'_> {
+        self.scheduler().timings.start(accepted)
+    }
+
     pub(super) fn owning(scheduler: Arc<Scheduler>) -> Self {
         Self(Arc::new(Owner(scheduler)))
     }

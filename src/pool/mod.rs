@@ -38,5 +38,5 @@ pub use builder::Builder;
 pub use completion::{Completion, Completions, Outcome, Promise, Ticket};
 pub use error::{Reason, Refused, Stuck};
 pub use handle::Pool;
-pub use stats::Stats;
+pub use stats::{Stats, Stopwatch};
 pub use worker::Worker;

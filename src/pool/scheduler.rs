@@ -37,7 +37,7 @@ pub(super) struct Scheduler {
     stopped: Condvar,
     /// Locked after the back, or alone.
     handles: Mutex<Vec<thread::JoinHandle<()>>>,
-    timings: Timings,
+    pub(super) timings: Timings,
     spin: bool,
     /// In a bounded pool, how many tasks may be queued or running.
     limit: Option<usize>,

@@ -1,5 +1,6 @@
 //! What a pool reports about itself, and the timing of sampled tasks.
 
+use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -11,7 +12,7 @@ use super::worker::{Job, run_contained};
 /// A snapshot from [`Pool::stats`](super::Pool::stats).
 ///
 /// The times are sums over the `sampled` tasks since the pool was built. They stay zero without
-/// [`Builder::sample_timing`](super::Builder::sample_timing).
+/// [`Builder::sample_timing`](super::Builder::sample_timing) or a [`Stopwatch`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Stats {
     /// Tasks that are accepted and not yet taken by a worker.
@@ -39,21 +40,43 @@ impl Timings {
     pub(super) fn timed(&self, job: Job) -> Job {
         let (timings, accepted) = (self.clone(), Instant::now());
         Box::new(move || {
-            let (started, cpu_before) = (Instant::now(), thread_cpu_time());
+            let stopwatch = timings.start(accepted);
             run_contained(|| job.run());
-            let compute = thread_cpu_time().saturating_sub(cpu_before);
-            let wait = started.elapsed().saturating_sub(compute);
-
-            let mut sums = timings.0.lock().unpoisoned();
-            sums.sampled += 1;
-            sums.time_queued += started - accepted;
-            sums.wait += wait;
-            sums.compute += compute;
+            stopwatch.stop();
         })
+    }
+
+    pub(super) fn start(&self, accepted: Instant) -> Stopwatch<'_> {
+        let (started, cpu_before) = (Instant::now(), thread_cpu_time());
+        Stopwatch { timings: self, accepted, started, cpu_before, this_thread_only: PhantomData }
     }
 
     pub(super) fn sums(&self) -> Stats {
         *self.0.lock().unpoisoned()
+    }
+}
+
+/// Times one piece of work on the current thread. See [`Pool::stopwatch`](super::Pool::stopwatch).
+#[must_use = "nothing is recorded until it is stopped"]
+pub struct Stopwatch<'pool> {
+    timings: &'pool Timings,
+    accepted: Instant,
+    started: Instant,
+    cpu_before: Duration,
+    this_thread_only: PhantomData<*const ()>,
+}
+
+impl Stopwatch<'_> {
+    /// Adds the work to the pool's [`Stats`] as one sampled task. Dropping it instead records nothing.
+    pub fn stop(self) {
+        let compute = thread_cpu_time().saturating_sub(self.cpu_before);
+        let wait = self.started.elapsed().saturating_sub(compute);
+
+        let mut sums = self.timings.0.lock().unpoisoned();
+        sums.sampled += 1;
+        sums.time_queued += self.started - self.accepted;
+        sums.wait += wait;
+        sums.compute += compute;
     }
 }
 

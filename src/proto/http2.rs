@@ -8,7 +8,7 @@ use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
 
-use ::http::header::{DATE, HeaderMap, HeaderName, HeaderValue};
+use ::http::header::{DATE, HOST, HeaderMap, HeaderName, HeaderValue};
 use ::http::request::Parts;
 use bytes::Bytes;
 use h2::server::{Builder, Connection, Handshake, SendResponse};
@@ -179,6 +179,20 @@ impl Session {
             _ => self.stage = Stage::Ended,
         }
     }
+}
+
+/// What RFC 9113 calls malformed and `h2` lets through: padded values (§8.2.1), and a missing or
+/// contradicted authority (§8.3.1, §8.5).
+pub fn is_malformed(parts: &Parts) -> bool {
+    let is_padded = |value: &HeaderValue| value.as_bytes().trim_ascii().len() != value.len();
+    let has_one_authority = match (parts.uri.authority(), parts.headers.get(HOST)) {
+        (Some(authority), Some(host)) => {
+            authority.as_str().as_bytes().eq_ignore_ascii_case(host.as_bytes())
+        }
+        (Some(_), None) => true,
+        (None, host) => host.is_some() && parts.method != ::http::Method::CONNECT,
+    };
+    !has_one_authority || parts.headers.values().any(is_padded)
 }
 
 /// Shows a request to `inspect` in the form that the core takes.

@@ -20,9 +20,8 @@ use crate::clock::Moment;
 use crate::observe::events;
 use crate::site::Channel;
 
-/// A closing connection reads on until the client has been silent for this long, but no longer than the limit.
+/// A closing connection reads on until the client has been silent for this long, or for the header timeout.
 const LINGER_SILENCE: Duration = Duration::from_secs(2);
-const LINGER_LIMIT: Duration = Duration::from_secs(30);
 /// A connection gets this long to send a request before it counts as idle.
 pub const GRACE: Duration = Duration::from_secs(1);
 /// How many bytes a connection may send in one turn of the loop.
@@ -273,7 +272,7 @@ impl Connection {
         if has_heard {
             self.link.active_at = desk.now;
         }
-        match (self.link.active_at + LINGER_SILENCE).min(since + LINGER_LIMIT) {
+        match (self.link.active_at + LINGER_SILENCE).min(since + desk.config().timeouts.header) {
             deadline if desk.now < deadline && !self.link.input_has_ended() => {
                 Next::Until(deadline)
             }

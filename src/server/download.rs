@@ -2,12 +2,13 @@
 
 use std::io;
 use std::ops::Range;
+use std::sync::Arc;
 
 use super::desk::{Desk, Receipt};
 use super::errands::{Sponsor, Wait};
 use crate::clock::Moment;
-use crate::disk::{Job, Output, transfer::Sent};
-use crate::site::content::Body;
+use crate::disk::{Job, Output, transfer, transfer::Sent};
+use crate::site::content::{BLOCK, Body, OpenFile, memory_is_tight};
 
 pub struct Download {
     pub body: Body,
@@ -61,6 +62,13 @@ impl Download {
     pub fn end(self, desk: &mut Desk) {
         desk.record(self.receipt, self.sent);
     }
+}
+
+/// The job of reading the start of a range. A client that stalls keeps what was read, so when memory is
+/// tight that is little.
+pub fn read_job(file: &Arc<OpenFile>, range: &Range<u64>, limit: usize, desk: &Desk) -> Job {
+    let limit = if memory_is_tight(desk.config().cache_size) { BLOCK } else { limit.max(BLOCK) };
+    Job::Read(transfer::Read { file: Arc::clone(file), range: front(range, limit) })
 }
 
 /// The start of a range, up to a length.

@@ -16,6 +16,9 @@ use crate::pool::{Completion, Completions, Outcome, Ticket};
 use crate::site::Question;
 use crate::site::key::Key;
 
+/// Timing every task would cost more than many tasks do. A prime, so that no pattern of tasks keeps step.
+const TIME_EVERY: u64 = 31;
+
 /// What the loop itself must do with a result.
 pub enum Purpose {
     /// Remember the answer. `replaces` says that the cache held an earlier one.
@@ -92,6 +95,7 @@ struct Outstanding {
 pub struct Errands {
     pub completions: Completions<Output>,
     outstanding: Slab<Outstanding>,
+    launched: u64,
     batch: Vec<Task>,
     finished: Vec<Completion<Output>>,
 }
@@ -101,6 +105,7 @@ impl Errands {
         Ok(Self {
             completions: Completions::new()?,
             outstanding: Slab::new(),
+            launched: 0,
             batch: Vec::new(),
             finished: Vec::new(),
         })
@@ -115,7 +120,9 @@ impl Errands {
         now: Moment,
     ) -> Rc<Errand> {
         let (promise, ticket) = self.completions.promise(self.outstanding.vacant_key() as u64);
-        self.batch.push(Task { job, promise: Some(promise) });
+        let task = Task::new(job, Some(promise));
+        self.batch.push(if self.launched.is_multiple_of(TIME_EVERY) { task.timed() } else { task });
+        self.launched += 1;
         let interest = Cell::new(sponsor.is_none().into());
         let errand = Rc::new(Errand {
             launched: now,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::connection::{GRACE, Next, TURN_BYTES, Turn};
 use super::desk::{Desk, Exchange, Progress, Receipt};
-use super::download::{Download, Fetch, front};
+use super::download::{Download, Fetch, front, read_job};
 use super::errands::Sponsor;
 use crate::clock::Moment;
 use crate::disk::{Job, transfer};
@@ -295,18 +295,17 @@ fn send_body(
                 }
             }
             Some(Piece::Disk { file, range }) => {
-                let (file, is_plain) = (Arc::clone(file), turn.link.tls.is_none());
                 let quota =
                     if turn.link.flush(turn.out, true, pace)? { turn.link.quota(pace) } else { 0 };
                 let job = match quota {
                     0 => return turn.blocked().map(Some),
-                    _ if is_plain => {
+                    _ if turn.link.tls.is_none() && !file.is_tagged_by_content() => {
                         turn.link.is_writable = false;
                         let (socket, range) =
                             (Arc::clone(&turn.link.socket), front(range, quota.min(SEND_CHUNK)));
-                        Job::Send(transfer::Send { socket, file, range })
+                        Job::Send(transfer::Send { socket, file: Arc::clone(file), range })
                     }
-                    _ => Job::Read(transfer::Read { file, range: front(range, READ_CHUNK) }),
+                    _ => read_job(file, range, READ_CHUNK, turn.desk),
                 };
                 download.start(job, turn.desk, Sponsor { slot: turn.slot, tally: None });
             }

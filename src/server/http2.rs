@@ -6,7 +6,6 @@
 use std::io;
 use std::mem::swap;
 use std::rc::Rc;
-use std::sync::Arc;
 
 use ::http::HeaderValue;
 use ::http::request::Parts;
@@ -16,10 +15,9 @@ use h2::{Reason, SendStream};
 
 use super::connection::{GRACE, Next, TURN_BYTES, Turn};
 use super::desk::{Desk, Exchange, Progress};
-use super::download::{Download, Fetch, front};
+use super::download::{Download, Fetch, read_job};
 use super::errands::Sponsor;
 use crate::clock::Moment;
-use crate::disk::{Job, transfer};
 use crate::proto::http2::{self, MAX_STREAM_BUFFER, MAX_STREAMS, Session};
 use crate::site::content::Piece;
 
@@ -128,9 +126,11 @@ impl Http2 {
                 self.stage = if self.stage == Stage::New { Stage::Serving } else { self.stage };
                 if Rc::strong_count(tasks) > MAX_TASKS {
                     reply.send_reset(Reason::REFUSED_STREAM);
-                    continue;
+                } else if http2::is_malformed(&request) {
+                    reply.send_reset(Reason::PROTOCOL_ERROR);
+                } else {
+                    self.streams.extend(round.decide(request, reply, Exchange::new(now)));
                 }
-                self.streams.extend(round.decide(request, reply, Exchange::new(now)));
             }
 
             let mut buffers = self.session.buffers.borrow_mut();
@@ -322,15 +322,8 @@ impl Round<'_, '_> {
                 Piece::Disk { file, range } => {
                     // Window that is held while storage is slow would be missing to the other streams.
                     sender.reserve_capacity(0);
-                    let read = transfer::Read {
-                        file: Arc::clone(file),
-                        range: front(range, room.max(FRAME)),
-                    };
-                    download.start(
-                        Job::Read(read),
-                        desk,
-                        Sponsor { slot: self.turn.slot, tally: Some(self.tasks) },
-                    );
+                    let sponsor = Sponsor { slot: self.turn.slot, tally: Some(self.tasks) };
+                    download.start(read_job(file, range, room, desk), desk, sponsor);
                 }
             }
         }

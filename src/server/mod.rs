@@ -24,9 +24,8 @@ use std::io;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-pub use certificates::Certificates;
 pub use listen::resolve;
-pub use reload::prepare_sites;
+pub use reload::{check, prepare_sites};
 
 use crate::config::{Config, Sources};
 use crate::error::Error;
@@ -44,7 +43,7 @@ pub fn run(sources: Sources) -> Result<ExitCode, Error> {
     let descriptor_limit = sys::raise_descriptor_limit().map_err(cannot_start)?;
 
     // What may need root comes first.
-    let certificates = Arc::new(Certificates::default());
+    let certificates = Arc::new(certificates::Certificates::default());
     certificates.load(&config)?;
     let (listeners, _socket_files) = listen::bind(&config)?;
     let access_log = reload::open_access_log(&config)?;

@@ -5,6 +5,7 @@
 use std::fs::File;
 use std::ops::Range;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
 use bytes::{Buf, Bytes};
@@ -13,6 +14,41 @@ use crate::sys::Snapshot;
 
 /// Files up to this size are read whole, and their ETag is a hash of those bytes.
 pub const MAX_IN_MEMORY: u64 = 1 << 20;
+
+/// The unit in which an open file is hashed. A body up to this size is too small to account for.
+pub const BLOCK: usize = 16 << 10;
+/// How much bodies may take beyond the cache's size, while clients are slow to take them.
+const HEADROOM: u64 = 32 << 20;
+
+/// The size of all the bodies in memory, in the cache or not.
+static BODY_BYTES: AtomicU64 = AtomicU64::new(0);
+
+/// Whether bodies must be left on disk, since slow clients hold all that memory can spare.
+pub fn memory_is_tight(cache_size: u64) -> bool {
+    BODY_BYTES.load(Ordering::Relaxed) > cache_size + HEADROOM
+}
+
+/// Counts towards [`BODY_BYTES`] for as long as it lives.
+struct Counted<T: AsRef<[u8]>>(T);
+
+impl<T: AsRef<[u8]> + Send + 'static> Counted<T> {
+    fn bytes(owner: T) -> Bytes {
+        BODY_BYTES.fetch_add(owner.as_ref().len() as u64, Ordering::Relaxed);
+        Bytes::from_owner(Self(owner))
+    }
+}
+
+impl<T: AsRef<[u8]>> AsRef<[u8]> for Counted<T> {
+    fn as_ref(&self) -> &[u8] {
+        self.0.as_ref()
+    }
+}
+
+impl<T: AsRef<[u8]>> Drop for Counted<T> {
+    fn drop(&mut self) {
+        BODY_BYTES.fetch_sub(self.as_ref().len() as u64, Ordering::Relaxed);
+    }
+}
 
 /// What `fstat` says of a file; equal stamps mean the same version of the same file.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -28,19 +64,24 @@ pub struct Stamp {
     pub rights: [u32; 3],
 }
 
-/// A large file, open for as long as a response needs it.
+/// A file that is large, or that memory had no room for. It is open for as long as a response needs it.
 pub struct OpenFile {
     /// Taken only when dropped.
     pub fd: Option<File>,
     pub path: PathBuf,
     pub stamp: Stamp,
-    /// Tells an append from a rewrite.
-    pub first_block_hash: u64,
+    /// Of the first block, which tells an append from a rewrite; or of every block, if the ETag is a hash.
+    pub block_hashes: Vec<u64>,
     /// Closing can block, and the loop may drop the last reference, so this hands the descriptor to a worker.
     pub close: Box<dyn Fn(File, PathBuf) + Send + Sync>,
 }
 
 impl OpenFile {
+    /// Whether its ETag is a hash of its bytes, so that each block must be verified before it is sent.
+    pub fn is_tagged_by_content(&self) -> bool {
+        self.stamp.len <= MAX_IN_MEMORY
+    }
+
     pub fn file(&self) -> &File {
         self.fd.as_ref().expect("it is open until it is dropped")
     }
@@ -62,6 +103,11 @@ pub struct Memory {
 }
 
 impl Memory {
+    /// Bytes that came from a file.
+    pub fn counted(bytes: Vec<u8>) -> Self {
+        if bytes.len() > BLOCK { Counted::bytes(bytes).into() } else { bytes.into() }
+    }
+
     pub fn in_snapshot(snapshot: Arc<Snapshot>) -> Self {
         struct Mapping(Arc<Snapshot>);
         impl AsRef<[u8]> for Mapping {
@@ -69,7 +115,7 @@ impl Memory {
                 self.0.bytes()
             }
         }
-        Self { bytes: Bytes::from_owner(Mapping(Arc::clone(&snapshot))), snapshot: Some(snapshot) }
+        Self { bytes: Counted::bytes(Mapping(Arc::clone(&snapshot))), snapshot: Some(snapshot) }
     }
 
     /// The snapshot, and the offset in it at which these bytes start.

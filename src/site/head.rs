@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use super::Site;
 use super::auth::Realms;
-use super::content::{Content, Stamp};
+use super::content::{Content, Memory, Stamp};
 use super::entry::{Origin, Representation};
 use super::key::{KeyRef, Kind};
 use crate::clock::Date;
@@ -163,7 +163,7 @@ impl Representation {
             .extend(&self.head.lines.as_bytes()[..self.head.marks[3]])
             .add_number("Content-Length", bytes.len() as u64);
         let (content, head) =
-            (Content::Memory(bytes.into()), Head { lines, marks: self.head.marks });
+            (Content::Memory(Memory::counted(bytes)), Head { lines, marks: self.head.marks });
         Self { content, origin, head, header_map: OnceLock::new(), ..self.clone() }
     }
 }
@@ -180,26 +180,26 @@ impl Version {
     /// Tagged by content, so the tag survives a redeploy and agrees between replicas.
     pub fn in_memory(bytes: Vec<u8>, stamp: Stamp) -> Self {
         let etag = quoted_hash(&bytes);
-        Self { content: Content::Memory(bytes.into()), stamp, etag }
-    }
-
-    pub fn on_disk(content: Content, stamp: Stamp, mode: EtagMode) -> Self {
-        let changed = match mode {
-            EtagMode::Strict => stamp.changed,
-            EtagMode::Portable => 0,
-        };
-        let facts = [stamp.len.into(), stamp.modified, changed].map(i128::to_le_bytes);
-        Self { content, stamp, etag: quoted_hash(facts.as_flattened()) }
+        Self { content: Content::Memory(Memory::counted(bytes)), stamp, etag }
     }
 
     /// Weakly tagged, so that compressing again, harder, keeps 304s working.
     pub fn compressed(bytes: Vec<u8>, source: &Representation, encoding: Encoding) -> Self {
         let etag = format!("W/{}-{}\"", source.etag.trim_end_matches('"'), encoding.name());
-        Self { content: Content::Memory(bytes.into()), stamp: source.stamp, etag }
+        Self { content: Content::Memory(Memory::counted(bytes)), stamp: source.stamp, etag }
     }
 }
 
-fn quoted_hash(bytes: &[u8]) -> String {
+/// The tag of a file that is too large to hash.
+pub fn stamp_tag(stamp: &Stamp, mode: EtagMode) -> String {
+    let changed = match mode {
+        EtagMode::Strict => stamp.changed,
+        EtagMode::Portable => 0,
+    };
+    quoted_hash([stamp.len.into(), stamp.modified, changed].map(i128::to_le_bytes).as_flattened())
+}
+
+pub fn quoted_hash(bytes: &[u8]) -> String {
     format!("\"{:016x}\"", xxhash_rust::xxh3::xxh3_64(bytes))
 }
 
