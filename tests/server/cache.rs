@@ -74,6 +74,7 @@ fn a_scan_neither_overfills_the_cache_nor_evicts_a_hot_file() {
         counters.split_whitespace().nth(1).unwrap().parse::<usize>().unwrap()
     };
     let before = bytes_read();
+    assert!(before >= 500 * 16 * KIB, "the kernel does not count the reads of files");
     client.get("/hot").serves(&hot);
     assert!(bytes_read() - before < hot.len(), "the hot file was read again");
 }
