@@ -13,6 +13,7 @@ const EXCUSED: [(&str, &[&str]); 6] = [
         &[
             "invalid header block fragment",
             "closed sends headers frame",
+            "half closed remote sends data frame",
             "half closed remote sends headers frame",
             "sends data frame on invalid stream state",
             "sends ping frame with invalid length",

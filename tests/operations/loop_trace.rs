@@ -115,6 +115,11 @@ fn abort_downloads(server: &Server) {
             client.send(&frame(RST_STREAM, 0, stream, &CANCEL.to_be_bytes())).unwrap();
         }
     }
+    // More than the server is willing to hold in memory for clients that do not read.
+    let stalled: Vec<_> = (0..120).map(|_| client.get("/medium.bin")).collect();
+    for stream in stalled {
+        assert!(client.read_until(|client| client.stream(stream).status.is_some()));
+    }
 }
 
 fn change_everything(server: &Server) {

@@ -106,11 +106,13 @@ fn every_response_is_one_whole_version_and_nothing_leaks() {
     });
     assert!(whole.into_inner() > 20, "hardly anything was checked");
 
-    // With its files gone the cache has no reason to hold anything.
+    // Once it has seen its files gone, the cache has no reason to hold anything.
     for directory in ["0", "1", "2"] {
         server.root.remove(directory);
     }
-    server.get("/0/0.txt").has_status(404);
+    for file in 0..FILES {
+        server.get(&format!("/{}", name(file))).has_status(404);
+    }
     usage.wait_for_descriptors(descriptors);
     println!("memory: {} KiB at first, {} KiB at last", memory / KIB, usage.memory() / KIB);
     // The allocator keeps some of what was freed.
