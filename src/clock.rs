@@ -15,7 +15,8 @@ impl Moment {
 
     pub fn now() -> Self {
         static START: LazyLock<Instant> = LazyLock::new(Instant::now);
-        Self::default() + START.elapsed()
+        let elapsed = START.elapsed();
+        Self { micros: elapsed.as_secs() * 1_000_000 + u64::from(elapsed.subsec_micros()) }
     }
 
     pub const fn from_micros(micros: u64) -> Self {
@@ -31,7 +32,9 @@ impl Add<Duration> for Moment {
     type Output = Self;
 
     fn add(self, span: Duration) -> Self {
-        Self { micros: self.micros.saturating_add(span.as_micros().try_into().unwrap_or(u64::MAX)) }
+        let micros =
+            span.as_secs().saturating_mul(1_000_000).saturating_add(span.subsec_micros().into());
+        Self { micros: self.micros.saturating_add(micros) }
     }
 }
 

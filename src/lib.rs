@@ -19,6 +19,9 @@ mod error;
 mod http;
 #[cfg(feature = "server")]
 mod observe;
+#[cfg(all(feature = "server", any(test, fuzzing)))]
+#[doc(hidden)]
+pub mod properties;
 #[cfg(feature = "server")]
 mod proto;
 #[cfg(feature = "server")]

@@ -2,14 +2,16 @@
 
 #![allow(unsafe_code, reason = "this module is the one place for it")]
 
-use std::ffi::{CStr, CString};
+use std::ffi::{CStr, CString, OsStr};
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Component, Path};
+use std::path::Path;
 use std::ptr;
 use std::time::Duration;
+
+use smallvec::SmallVec;
 
 /// Turns a negative return value into `errno`, and repeats a call that a signal interrupted.
 fn checked<T: Default + PartialOrd>(mut call: impl FnMut() -> T) -> io::Result<T> {
@@ -31,16 +33,36 @@ fn new_descriptor(call: impl FnMut() -> RawFd) -> io::Result<OwnedFd> {
     checked(call).map(|fd| unsafe { OwnedFd::from_raw_fd(fd) })
 }
 
-fn c_path(path: impl AsRef<Path>) -> io::Result<CString> {
-    Ok(CString::new(path.as_ref().as_os_str().as_bytes())?)
+/// A path as a C string, on the stack unless it is long.
+fn c_path(path: impl AsRef<Path>) -> io::Result<SmallVec<[u8; 256]>> {
+    let mut bytes = SmallVec::from_slice(path.as_ref().as_os_str().as_bytes());
+    bytes.push(0);
+    CStr::from_bytes_with_nul(&bytes).map_err(io::Error::other)?;
+    Ok(bytes)
 }
 
 const READ_FLAGS: i32 = libc::O_RDONLY | libc::O_NONBLOCK | libc::O_NOCTTY | libc::O_CLOEXEC;
 
+const DIRECTORY_FLAGS: i32 = libc::O_PATH | libc::O_DIRECTORY | libc::O_CLOEXEC;
+
 /// Opens an absolute path for reading; fails with `ELOOP` if any part of it is a link. Never waits for a FIFO's writer.
 pub fn open_without_links(path: &Path) -> io::Result<OwnedFd> {
+    open_at_once(path, READ_FLAGS)
+}
+
+/// Like [`open_without_links`], for a directory that is only to be passed to [`open_in`].
+pub fn hold_directory(path: &Path) -> io::Result<OwnedFd> {
+    open_at_once(path, DIRECTORY_FLAGS)
+}
+
+/// Opens one name in a directory for reading; fails with `ELOOP` if it is a link.
+pub fn open_in(directory: BorrowedFd<'_>, name: &OsStr) -> io::Result<OwnedFd> {
+    open_name(directory.as_raw_fd(), name, READ_FLAGS)
+}
+
+fn open_at_once(path: &Path, flags: i32) -> io::Result<OwnedFd> {
     let name = c_path(path)?;
-    let how: [u64; 3] = [READ_FLAGS as u64, 0, libc::RESOLVE_NO_SYMLINKS];
+    let how: [u64; 3] = [flags as u64, 0, libc::RESOLVE_NO_SYMLINKS];
     // SAFETY: `how` has the layout of `struct open_how` (flags, mode, resolve), and both pointers outlive the call.
     let call = || unsafe {
         libc::syscall(libc::SYS_openat2, libc::AT_FDCWD, name.as_ptr(), &how, size_of_val(&how))
@@ -48,32 +70,50 @@ pub fn open_without_links(path: &Path) -> io::Result<OwnedFd> {
     match new_descriptor(|| call() as RawFd) {
         // Kernels before 5.6 and systemd's sandbox say ENOSYS; older container runtimes say EPERM.
         Err(error) if matches!(error.raw_os_error(), Some(libc::ENOSYS | libc::EPERM)) => {
-            open_by_steps(path)
+            open_by_steps(path, flags)
         }
         result => result,
     }
 }
 
-fn open_by_steps(path: &Path) -> io::Result<OwnedFd> {
-    let mut opened: Option<OwnedFd> = None;
-    let mut parts = path.components().map(Component::as_os_str).peekable();
-    while let Some(part) = parts.next() {
-        let name = c_path(part)?;
-        let on_the_way = libc::O_PATH | libc::O_DIRECTORY | libc::O_CLOEXEC;
-        let flags = libc::O_NOFOLLOW | if parts.peek().is_some() { on_the_way } else { READ_FLAGS };
+fn open_by_steps(path: &Path, flags: i32) -> io::Result<OwnedFd> {
+    let (mut opened, mut names) = (None::<OwnedFd>, path.iter().peekable());
+    while let Some(name) = names.next() {
         let parent = opened.as_ref().map_or(libc::AT_FDCWD, AsRawFd::as_raw_fd);
-        // SAFETY: `name` is a C string that outlives the call.
-        opened = Some(new_descriptor(|| unsafe { libc::openat(parent, name.as_ptr(), flags) })?);
+        opened = Some(open_name(
+            parent,
+            name,
+            if names.peek().is_some() { DIRECTORY_FLAGS } else { flags },
+        )?);
     }
     opened.ok_or_else(|| io::ErrorKind::NotFound.into())
+}
+
+fn open_name(directory: RawFd, name: &OsStr, flags: i32) -> io::Result<OwnedFd> {
+    let name = c_path(name)?;
+    // SAFETY: `name` is a C string that outlives the call.
+    new_descriptor(|| unsafe {
+        libc::openat(directory, name.as_ptr().cast(), flags | libc::O_NOFOLLOW)
+    })
+}
+
+/// The standard library's `metadata` uses `statx`, which costs twice as much.
+pub fn stat(file: BorrowedFd<'_>) -> io::Result<libc::stat64> {
+    let mut status = MaybeUninit::uninit();
+    // SAFETY: `status` has room for the result.
+    checked(|| unsafe { libc::fstat64(file.as_raw_fd(), status.as_mut_ptr()) })?;
+    // SAFETY: the call has succeeded, so it has filled `status`.
+    Ok(unsafe { status.assume_init() })
 }
 
 /// Fails unless this process may use the path in the ways named (`libc::R_OK` and its kin).
 pub fn check_access(path: &Path, ways: i32) -> io::Result<()> {
     let name = c_path(path)?;
     // SAFETY: `name` is a C string that outlives the call.
-    checked(|| unsafe { libc::faccessat(libc::AT_FDCWD, name.as_ptr(), ways, libc::AT_EACCESS) })
-        .map(drop)
+    checked(|| unsafe {
+        libc::faccessat(libc::AT_FDCWD, name.as_ptr().cast(), ways, libc::AT_EACCESS)
+    })
+    .map(drop)
 }
 
 /// Appends up to `count` bytes from `offset`, without first zeroing the room for them.
@@ -183,7 +223,9 @@ impl Inotify {
     pub fn add_watch(&self, path: &Path, mask: u32) -> io::Result<i32> {
         let name = c_path(path)?;
         // SAFETY: `name` is a C string that outlives the call.
-        checked(|| unsafe { libc::inotify_add_watch(self.0.as_raw_fd(), name.as_ptr(), mask) })
+        checked(|| unsafe {
+            libc::inotify_add_watch(self.0.as_raw_fd(), name.as_ptr().cast(), mask)
+        })
     }
 
     pub fn remove_watch(&self, watch: i32) {
@@ -271,6 +313,29 @@ pub fn schedule_as_batch() {
     unsafe { libc::sched_setscheduler(0, libc::SCHED_BATCH, &std::mem::zeroed()) };
 }
 
+/// Has the allocator keep and reuse large buffers. Left alone, glibc hands each one back to the kernel and
+/// then pays a fault for every page of the next.
+pub fn tune_allocator(arenas: usize) {
+    #[cfg(target_env = "gnu")]
+    for (setting, value) in [
+        (libc::M_MMAP_THRESHOLD, 4 << 20),
+        (libc::M_TRIM_THRESHOLD, 8 << 20),
+        (libc::M_ARENA_MAX, arenas as i32),
+    ] {
+        // SAFETY: the call takes no pointer.
+        unsafe { libc::mallopt(setting, value) };
+    }
+}
+
+/// Hands the allocator's free memory back to the kernel.
+pub fn trim_allocator() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: the call takes no pointer.
+    unsafe {
+        libc::malloc_trim(0)
+    };
+}
+
 /// Raises the soft limit on descriptors to the hard one, and returns the limit in force.
 pub fn raise_descriptor_limit() -> io::Result<usize> {
     let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
@@ -347,7 +412,8 @@ mod tests {
         let file = tempfile::NamedTempFile::new_in(directory).unwrap();
         std::os::unix::fs::symlink(file.path(), directory.join("last")).unwrap();
         std::os::unix::fs::symlink(".", directory.join("middle")).unwrap();
-        for open in [open_without_links, open_by_steps] {
+        for open in [open_at_once, open_by_steps] {
+            let open = |path: &Path| open(path, READ_FLAGS);
             assert!(open(file.path()).is_ok());
             assert_eq!(
                 open(&directory.join("last")).unwrap_err().raw_os_error(),

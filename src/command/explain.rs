@@ -30,7 +30,7 @@ pub fn explain(config: &Config, url: &str, headers: &[(String, String)]) -> Resu
     let without_fragment = url.split('#').next().unwrap_or(url);
     let (authority, rest) =
         target::split_absolute(without_fragment).unwrap_or(("", without_fragment));
-    let rest = if rest.starts_with('/') { rest.to_owned() } else { format!("/{rest}") };
+    let rest = target::rooted(rest);
     let mut request = Request::new("GET", &rest, Version::Http11, &headers);
     request.host = target::host_of(request.get(Field::Host).unwrap_or(authority.as_bytes()))
         .filter(|_| !rest.contains(char::is_control))

@@ -117,7 +117,7 @@ fn compress(
         }
     }
     if let Piece::Disk { file, .. } = source
-        && load::stamp(&file.file().metadata()?) != file.stamp
+        && load::stamp(file.file())? != file.stamp
     {
         return Err(io::Error::other("it changed while it was compressed"));
     }

@@ -6,7 +6,8 @@ use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::MetadataExt;
 
 use super::Halt;
-use super::resolve::{Directory, Reached, Resolver, child, classify};
+use super::directories::Directory;
+use super::resolve::{Reached, Resolver, child, classify};
 use crate::site::auth::Realms;
 use crate::site::is_hidden;
 use crate::site::listing::Item;

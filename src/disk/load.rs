@@ -1,9 +1,9 @@
 //! Turns an open file into one whole version: length, tag and bytes that belong together.
 
-use std::fs::{File, Metadata};
+use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::FileExt;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -15,7 +15,7 @@ use super::{Job, Storage, Task};
 use crate::config::EtagMode;
 use crate::site::content::{BLOCK, Content, MAX_IN_MEMORY, Memory, OpenFile, Piece, Stamp};
 use crate::site::entry::Representation;
-use crate::site::head::{self, Version};
+use crate::site::head::{self, Tagged};
 use crate::sys::{self, Snapshot};
 
 /// How often to read a file that changes under the read, before giving up.
@@ -23,46 +23,50 @@ const ATTEMPTS: usize = 8;
 /// A file whose times are this recent may be in the middle of the write that set them.
 const JUST_CHANGED: Duration = Duration::from_millis(100);
 /// From this size on, `sendfile` from a snapshot beats copying from the heap.
-const MIN_SNAPSHOT: usize = 32 << 10;
+const MIN_SNAPSHOT: usize = 64 << 10;
+/// It takes about this many hits between two checks to repay the making of a snapshot.
+const MIN_HITS: u32 = 100;
 
-pub fn stamp(metadata: &Metadata) -> Stamp {
+#[allow(clippy::useless_conversion, reason = "the link count's width depends on the machine")]
+pub fn stamp(file: &File) -> io::Result<Stamp> {
+    let status = sys::stat(file.as_fd())?;
     let nanoseconds =
         |seconds, fraction| i128::from(seconds) * 1_000_000_000 + i128::from(fraction);
-    Stamp {
-        device: metadata.dev(),
-        inode: metadata.ino(),
-        len: metadata.len(),
-        modified: nanoseconds(metadata.mtime(), metadata.mtime_nsec()),
-        changed: nanoseconds(metadata.ctime(), metadata.ctime_nsec()),
-        links: metadata.nlink(),
-        rights: [metadata.mode(), metadata.uid(), metadata.gid()],
-    }
+    Ok(Stamp {
+        device: status.st_dev,
+        inode: status.st_ino,
+        len: status.st_size as u64,
+        modified: nanoseconds(status.st_mtime, status.st_mtime_nsec),
+        changed: nanoseconds(status.st_ctime, status.st_ctime_nsec),
+        links: status.st_nlink.into(),
+        mode: status.st_mode,
+        owners: [status.st_uid, status.st_gid],
+    })
 }
 
 /// A version, and its whole content, which keeps a large file open.
 pub struct Loaded {
-    pub version: Version,
+    pub version: Tagged,
     pub content: Piece,
 }
 
 impl Loaded {
     pub fn in_memory(bytes: Vec<u8>, stamp: Stamp) -> Self {
-        Self::of(Version::in_memory(bytes, stamp)).expect("memory is always open")
+        Self::of(Tagged::in_memory(bytes, stamp)).expect("memory is always open")
     }
 
-    fn of(version: Version) -> Option<Self> {
+    fn of(version: Tagged) -> Option<Self> {
         Some(Self { content: version.content.open()?, version })
     }
 
     /// Reads nothing if `known` is what an earlier look-up loaded from this very version.
     pub fn from_file(
         storage: &Arc<Storage>,
-        Opened { file, real, metadata }: Opened,
+        Opened { file, real, stamp }: Opened,
         known: Option<&Representation>,
         mode: EtagMode,
         memory_is_tight: bool,
     ) -> io::Result<Self> {
-        let stamp = stamp(&metadata);
         let fits_in_memory =
             |len| len <= if memory_is_tight { BLOCK as u64 } else { MAX_IN_MEMORY };
         if let Some(loaded) =
@@ -84,7 +88,7 @@ impl Loaded {
         let close =
             Box::new(move |fd, path| storage.post([Task::new(Job::Close(Some(fd), path), None)]));
         let file = Arc::new(OpenFile { fd: Some(file), path: real, stamp, block_hashes, close });
-        let version = Version { content: Content::Disk(Arc::downgrade(&file)), stamp, etag };
+        let version = Tagged { content: Content::Disk(Arc::downgrade(&file)), stamp, etag };
         Ok(Self { version, content: Piece::Disk { file, range: 0..stamp.len } })
     }
 }
@@ -95,7 +99,7 @@ pub fn settled_stamp(file: &File) -> io::Result<Stamp> {
     // ext4, btrfs and tmpfs take the lock to seek, and XFS to read. The results do not matter.
     sys::seek_data(file.as_fd()).ok();
     read_up_to(file.as_fd(), 0, 1).ok();
-    Ok(stamp(&file.metadata()?))
+    stamp(file)
 }
 
 /// Reads a whole file, and again if it was written to meanwhile.
@@ -111,7 +115,7 @@ fn read_steady(file: &File, mut before: Stamp) -> io::Result<(Vec<u8>, Stamp)> {
         }
         let bytes = read_up_to(file.as_fd(), 0, before.len as usize)?;
         let is_whole = bytes.len() as u64 == before.len;
-        let after = if is_whole { stamp(&file.metadata()?) } else { settled_stamp(file)? };
+        let after = if is_whole { stamp(file)? } else { settled_stamp(file)? };
         let is_untouched = (after.modified, after.changed) == (before.modified, before.changed);
         // A log that is appended to all the time is never still, but its beginning is.
         let only_grew = || {
@@ -159,11 +163,9 @@ impl Read for PieceReader<'_> {
         let count = self.rest.len().min(buffer.len() as u64) as usize;
         match &self.rest {
             Piece::Memory(memory) => buffer[..count].copy_from_slice(&memory.bytes[..count]),
-            Piece::Disk { file, range } => std::os::unix::fs::FileExt::read_exact_at(
-                file.file(),
-                &mut buffer[..count],
-                range.start,
-            )?,
+            Piece::Disk { file, range } => {
+                file.file().read_exact_at(&mut buffer[..count], range.start)?
+            }
         }
         self.rest.advance(count as u64);
         Ok(count)
@@ -182,9 +184,9 @@ impl Snapshots {
     }
 
     /// Leaves the content as it is if it would gain nothing, or if there is no room.
-    pub fn promote(&self, content: &mut Content) {
+    pub fn promote(&self, content: &mut Content, hits: u32) {
         let Content::Memory(memory) = content else { return };
-        if memory.bytes.len() < MIN_SNAPSHOT || memory.snapshot().is_some() {
+        if hits < MIN_HITS || memory.bytes.len() < MIN_SNAPSHOT || memory.snapshot().is_some() {
             return;
         }
         let live = || self.live.lock().unwrap_or_else(PoisonError::into_inner);

@@ -1,23 +1,20 @@
 //! Answers a question about a path in one trip: tries its candidates in order and builds the entry.
 
 use std::io;
-use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, mpsc};
 
-use super::gate::{Class, Detour, Seat};
+use super::assemble::Previous;
+use super::directories::Directory;
+use super::gate::{Detour, Seat};
 use super::load::Loaded;
-use super::resolve::{Directory, Resolver, child};
-use super::{Halt, Storage, compress, list};
+use super::resolve::{Resolver, child};
+use super::{Halt, Storage, list};
 use crate::http::StatusCode;
-use crate::http::encoding::{Encoding, Encodings};
-use crate::http::media::Compressibility;
+use crate::http::encoding::Encoding;
 use crate::observe::events::{self, Escaped, Topic};
 use crate::site::Question;
-use crate::site::content::{Content, MAX_IN_MEMORY, OpenFile, Piece, Stamp, memory_is_tight};
-use crate::site::entry::{
-    Absence, Answer, Compression, Effort, Entry, Fact, File, Found, Origin, Representation,
-};
-use crate::site::head::{Description, Version};
+use crate::site::content::{OpenFile, Stamp, memory_is_tight};
+use crate::site::entry::{Absence, Answer, Entry, Fact, Found, Origin};
 use crate::site::key::{KeyRef, Kind};
 
 pub struct Lookup {
@@ -55,8 +52,8 @@ impl Lookup {
             .previous
             .as_ref()
             .map_or(0, |entry| entry.renewals.saturating_add(self.is_check.into()));
-        let entry = Entry { found, realms, evidence, renewals, check_began: AtomicU64::new(0) };
-        Ok(Ok(Fact::Entry(Arc::new(entry), search.open_files)))
+
+        Ok(Ok(Fact::Entry(Entry::new(found, realms, evidence, renewals), search.open_files)))
     }
 }
 
@@ -67,19 +64,12 @@ fn report_failure(path: &[u8], error: &io::Error) -> StatusCode {
     if will_pass { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::INTERNAL_SERVER_ERROR }
 }
 
-#[derive(Clone, Copy)]
-pub(super) struct Previous<'a> {
-    pub file: &'a File,
-    /// Whether a file with the same stamp as before can be taken to have the same bytes.
-    stamps_hold: bool,
-}
-
 pub(super) struct Search<'a> {
-    lookup: &'a Lookup,
-    key: KeyRef<'a>,
+    pub lookup: &'a Lookup,
+    pub key: KeyRef<'a>,
     pub resolver: Resolver<'a>,
     pub previous: Option<Previous<'a>>,
-    open_files: Vec<Arc<OpenFile>>,
+    pub open_files: Vec<Arc<OpenFile>>,
 }
 
 impl Search<'_> {
@@ -103,7 +93,7 @@ impl Search<'_> {
             }
             let page = view.render(path, list::items(&mut self.resolver, &directory, path)?);
             let stamp = Stamp { len: page.len() as u64, ..Stamp::default() };
-            return self.describe(Loaded::in_memory(page, stamp), path, None);
+            return self.assemble(Loaded::in_memory(page, stamp), path, None);
         }
         if name.is_empty() {
             self.resolver.guard(&directory, &directory.real);
@@ -130,7 +120,7 @@ impl Search<'_> {
 
     fn try_file(&mut self, directory: &Directory, path: &[u8]) -> Result<Found, Halt> {
         match self.load(directory, path, None)? {
-            Some(plain) => self.describe(plain, path, Some(directory)),
+            Some(plain) => self.assemble(plain, path, Some(directory)),
             None => Ok(Found::SlashMissing),
         }
     }
@@ -161,122 +151,6 @@ impl Search<'_> {
         )?))
     }
 
-    /// Gives a file its heads, its siblings from `directory`, and the encoding that the client wants.
-    fn describe(
-        &mut self,
-        mut plain: Loaded,
-        path: &[u8],
-        directory: Option<&Directory>,
-    ) -> Result<Found, Halt> {
-        let Resolver { site, realms, .. } = self.resolver;
-        let description = Description::new(site, self.key, path, &plain.version.stamp, realms);
-        let same_source =
-            self.previous.filter(|previous| previous.has_source(&plain.version)).map(|it| it.file);
-        if let Some(earlier @ Content::Memory(_)) = same_source.map(|file| &file.plain.content) {
-            plain.version.content = earlier.clone();
-        }
-        let is_worth_compressing = description.compressibility == Compressibility::Good
-            && same_source.is_none_or(|file| file.compression != Compression::Useless)
-            && compress::fits(plain.content.len(), self.lookup.cache_size);
-        let mut file = File {
-            plain: self.represent(&description, plain.version.clone(), Origin::Stored, None),
-            encoded: Default::default(),
-            probed: Encodings::ALL,
-            compression: if is_worth_compressing {
-                Compression::Available
-            } else {
-                Compression::Useless
-            },
-        };
-
-        let accepted = self.lookup.question.accepted;
-        if let Some(directory) =
-            directory.filter(|_| description.compressibility != Compressibility::Poor)
-        {
-            file.probed = self
-                .previous
-                .map_or(accepted.all, |previous| previous.file.probed.union(accepted.all));
-            for encoding in file.probed.iter() {
-                if let Some(sibling) = self.sibling(directory, path, &plain, encoding)? {
-                    let stored = self.represent(
-                        &description,
-                        sibling.version,
-                        Origin::Stored,
-                        Some(encoding),
-                    );
-                    file.encoded[encoding as usize] = Some(stored);
-                    self.keep_open(sibling.content);
-                }
-            }
-        }
-        let ours = same_source
-            .iter()
-            .flat_map(|file| file.representations())
-            .filter(|it| it.origin != Origin::Stored);
-        for (earlier, encoding) in ours.filter_map(|it| Some((it, it.encoding?))) {
-            let again =
-                || self.represent(&description, earlier.version(), earlier.origin, Some(encoding));
-            file.encoded[encoding as usize].get_or_insert_with(again);
-        }
-        if let Some(encoding) = file.lacks(accepted) {
-            match self.compress(&plain.content, encoding)? {
-                Ok(bytes) => {
-                    let (version, origin) = (
-                        Version::compressed(bytes, &file.plain, encoding),
-                        Origin::Compressed(Effort::Quick),
-                    );
-                    file.encoded[encoding as usize] =
-                        Some(self.represent(&description, version, origin, Some(encoding)));
-                }
-                Err(why_not) => file.compression = why_not,
-            }
-        }
-        self.keep_open(plain.content);
-        Ok(Found::File(file))
-    }
-
-    /// The inner error says why the file goes out plain.
-    fn compress(
-        &self,
-        source: &Piece,
-        encoding: Encoding,
-    ) -> Result<Result<Vec<u8>, Compression>, Detour> {
-        let Resolver { storage, seat, .. } = self.resolver;
-        let is_long = source.len() > MAX_IN_MEMORY;
-        let may_run = match is_long {
-            _ if !storage.budget.has_funds() || memory_is_tight(self.lookup.cache_size) => false,
-            // A long one never waits for its turn: the plain file would arrive sooner.
-            true => !seat.is_in_reserve(),
-            false if self.lookup.is_check => seat.change_class(Class::Compression).is_ok(),
-            false => seat.change_class(Class::Compression).map(|()| true)?,
-        };
-        Ok(if may_run {
-            compress::quickly(storage, seat, source, encoding)
-        } else {
-            Err(Compression::Postponed)
-        })
-    }
-
-    fn represent(
-        &self,
-        description: &Description<'_>,
-        mut version: Version,
-        origin: Origin,
-        encoding: Option<Encoding>,
-    ) -> Arc<Representation> {
-        // Only a body that is asked for again repays the copy.
-        if self.lookup.is_check {
-            self.resolver.storage.snapshots.promote(&mut version.content);
-        }
-        Arc::new(description.represent(version, origin, encoding))
-    }
-
-    fn keep_open(&mut self, content: Piece) {
-        if let Piece::Disk { file, .. } = content {
-            self.open_files.push(file);
-        }
-    }
-
     /// Tells the operator of a refused link, and `explain` of everything.
     fn report(&self, path: &[u8], outcome: Result<Option<&std::path::Path>, &Halt>) {
         if let Err(Halt::Absent(absence @ (Absence::LinkLeavesRoot | Absence::LinksDenied))) =
@@ -301,20 +175,6 @@ impl Search<'_> {
             let mount = self.resolver.mount;
             let on_disk = child(&mount.root, &path[mount.prefix.len() + 1..]);
             trace.send(format!("{}: {}", Escaped::path(&on_disk), outcome())).ok();
-        }
-    }
-}
-
-impl Previous<'_> {
-    /// Whether it had these very bytes as its plain file.
-    pub fn has_source(&self, version: &Version) -> bool {
-        self.is_same(&self.file.plain, version)
-    }
-
-    pub fn is_same(&self, earlier: &Representation, version: &Version) -> bool {
-        match version.content {
-            Content::Memory(_) => earlier.etag == version.etag,
-            Content::Disk(_) => self.stamps_hold && earlier.stamp == version.stamp,
         }
     }
 }

@@ -7,9 +7,12 @@
     reason = "this is where file calls belong"
 )]
 
+mod assemble;
 mod budget;
 mod compress;
+mod directories;
 mod gate;
+mod lanes;
 mod list;
 mod load;
 mod lookup;
@@ -24,11 +27,13 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 pub use compress::Polish;
 pub use gate::Occupancy;
-use gate::{Class, Detour, Gate, Seat};
+use gate::{Detour, Gate, Seat};
+use lanes::Class;
 pub use lookup::Lookup;
 
 use crate::clock::Moment;
@@ -48,15 +53,15 @@ pub enum Job {
     Read(transfer::Read),
     Polish(Polish),
     Close(Option<std::fs::File>, PathBuf),
-    /// Nothing, except that the worker then looks for tasks that were set aside.
-    Nudge,
+    /// Lets go of old directories. The worker then looks for tasks that were set aside, as after any job.
+    Tidy,
 }
 
 #[derive(Clone)]
 pub enum Output {
     Answer(Answer),
     Sent(transfer::Sent),
-    Read(bytes::Bytes),
+    Read(Vec<bytes::Bytes>),
     Polished(Arc<Representation>),
     /// The job failed, or has nothing to report.
     Nothing,
@@ -95,7 +100,8 @@ pub struct Storage {
     pub cores: usize,
     pub watcher: watch::Watcher,
     gate: Gate,
-    directories: resolve::Directories,
+    directories: directories::Directories,
+    is_tidying: AtomicBool,
     budget: budget::Budget,
     snapshots: load::Snapshots,
 }
@@ -109,9 +115,10 @@ impl Storage {
             cores,
             watcher: watch::Watcher::new(),
             gate: Gate::new(config.workers, cores, config.queue),
-            directories: resolve::Directories::default(),
+            directories: directories::Directories::new((descriptor_limit / 32).min(4096)),
+            is_tidying: AtomicBool::new(false),
             budget: budget::Budget::new(cores, config.workers),
-            snapshots: load::Snapshots::new(descriptor_limit / 16),
+            snapshots: load::Snapshots::new(descriptor_limit / 32),
         }))
     }
 
@@ -135,8 +142,10 @@ impl Storage {
 
     /// Call this a few times a second, off the loop. Reports stuck storage and drops tasks that nobody waits for.
     pub fn patrol(self: &Arc<Self>, stuck_after: Duration) {
-        if self.gate.patrol(Moment::now(), stuck_after) {
-            self.post([Task::new(Job::Nudge, None)]);
+        let has_work = self.gate.patrol(Moment::now(), stuck_after) || !self.directories.is_empty();
+        // One at a time, or they would pile up while every worker is stuck.
+        if has_work && !self.is_tidying.swap(true, Ordering::Relaxed) {
+            self.post([Task::new(Job::Tidy, None)]);
         }
     }
 
@@ -218,7 +227,7 @@ impl Job {
             {
                 Class::Listing
             }
-            Self::Lookup(Lookup { is_check: true, .. }) | Self::Close(..) | Self::Nudge => {
+            Self::Lookup(Lookup { is_check: true, .. }) | Self::Close(..) | Self::Tidy => {
                 Class::Upkeep
             }
             Self::Lookup(_) => Class::Lookup,
@@ -250,7 +259,11 @@ impl Job {
                 *fd = None;
                 Output::Nothing
             }
-            Self::Nudge => Output::Nothing,
+            Self::Tidy => {
+                storage.directories.forget_old(Moment::now());
+                storage.is_tidying.store(false, Ordering::Relaxed);
+                Output::Nothing
+            }
         })
     }
 }

@@ -2,52 +2,33 @@
 //!
 //! We follow links ourselves, one name at a time, and end with a path that has none. That path is checked against the
 //! root, and the kernel opens it only if it still has no link, so no race leads outside. On the way, each directory is
-//! watched before it is read, and each name goes into the evidence. No directory is held open, so a swapped link, also
-//! above the root, is seen at once.
+//! watched before it is read, and each name goes into the evidence.
 
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File, Metadata};
 use std::io;
+use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::sync::Arc;
 
+use smallvec::SmallVec;
+
+use super::directories::Directory;
 use super::gate::Seat;
 use super::watch::Interest;
-use super::{Halt, Storage};
+use super::{Halt, Storage, load};
 use crate::clock::Moment;
 use crate::config::{Mount, Symlinks};
 use crate::site::Site;
 use crate::site::auth::Realms;
 use crate::site::changes::{Evidence, Slot};
+use crate::site::content::Stamp;
 use crate::site::entry::Absence;
 use crate::sys;
 
 /// As in the kernel.
 const MAX_LINKS: usize = 40;
-/// An entry's age counts from when its directory was walked, so this is well under an entry's life.
-const DIRECTORY_AGE: Duration = Duration::from_millis(250);
-const MAX_DIRECTORIES: usize = 8192;
-
-/// Directories that were lately walked to, by site and URL path. They make a cold file cost one `open`.
-#[derive(Default)]
-pub struct Directories(Mutex<foldhash::HashMap<Vec<u8>, Arc<Directory>>>);
-
-impl Directories {
-    fn lock(&self) -> MutexGuard<'_, foldhash::HashMap<Vec<u8>, Arc<Directory>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-pub struct Directory {
-    pub real: PathBuf,
-    root: Arc<Path>,
-    watch: Option<i32>,
-    evidence: Evidence,
-    /// Those of the links on the way here, which guard everything that is reached through them.
-    link_realms: Realms,
-}
 
 /// Where a name led.
 pub struct Reached {
@@ -59,7 +40,7 @@ pub struct Reached {
 pub struct Opened {
     pub file: File,
     pub real: PathBuf,
-    pub metadata: Metadata,
+    pub stamp: Stamp,
 }
 
 /// The walks of one look-up, and what they relied on.
@@ -88,7 +69,10 @@ impl<'a> Resolver<'a> {
         let mut real = child(&directory.real, name);
         self.guard(directory, &real);
         self.seat.enter(&real)?;
-        let mut opened = sys::open_without_links(&real);
+        let mut opened = match &directory.handle {
+            Some(handle) => sys::open_in(handle.as_fd(), OsStr::from_bytes(name)),
+            None => sys::open_without_links(&real),
+        };
         // A directory that cannot be read may still be entered.
         if opened
             .as_ref()
@@ -102,16 +86,18 @@ impl<'a> Resolver<'a> {
             opened = sys::open_without_links(&real);
         }
         let file = File::from(opened.map_err(classify)?);
-        match file.metadata()? {
-            metadata if metadata.is_file() => Ok(Some(Opened { file, real, metadata })),
-            metadata if metadata.is_dir() => Ok(None),
+        let stamp = load::stamp(&file)?;
+        match stamp.mode & libc::S_IFMT {
+            libc::S_IFREG => Ok(Some(Opened { file, real, stamp })),
+            libc::S_IFDIR => Ok(None),
             _ => Err(Halt::Absent(Absence::NotARegularFile)),
         }
     }
 
     /// The directory at a URL path that starts with the mount's prefix and ends in a slash.
     pub fn directory(&mut self, path: &[u8]) -> Result<Arc<Directory>, Halt> {
-        let key = [&self.site.id().to_le_bytes(), path].concat();
+        let mut key = SmallVec::<[u8; 128]>::from_slice(&self.site.id().to_le_bytes());
+        key.extend_from_slice(path);
         if let Some(directory) = self.recall(&key) {
             return Ok(directory);
         }
@@ -260,15 +246,11 @@ impl<'a> Resolver<'a> {
     }
 
     fn recall(&mut self, key: &[u8]) -> Option<Arc<Directory>> {
-        let directory = Arc::clone(self.storage.directories.lock().get(key)?);
+        let directory =
+            self.storage.directories.get(key, &self.storage.watcher.changes, self.began)?;
         let evidence = &directory.evidence;
-        if self.began >= evidence.checked + DIRECTORY_AGE
-            || !self.storage.watcher.changes.spared(evidence)
-        {
-            return None;
-        }
         // Directories are walked to before anything else, and this one's evidence covers the whole way here.
-        self.evidence.slots.clone_from(&evidence.slots);
+        self.evidence.slots = SmallVec::from_slice(&evidence.slots);
         self.evidence.checked = evidence.checked.min(self.began);
         Some(directory)
     }
@@ -281,13 +263,18 @@ impl<'a> Resolver<'a> {
         link_realms: Realms,
     ) -> Arc<Directory> {
         let watch = self.storage.watcher.watch(self.seat, &real, Interest::Contents);
-        let directory =
-            Arc::new(Directory { real, root, watch, evidence: self.evidence.clone(), link_realms });
-        let mut directories = self.storage.directories.lock();
-        if directories.len() >= MAX_DIRECTORIES {
-            directories.clear();
-        }
-        directories.insert(key.to_vec(), Arc::clone(&directory));
+        let directories = &self.storage.directories;
+        let handle =
+            directories.has_room_for_handle().then(|| sys::hold_directory(&real).ok()).flatten();
+        let directory = Arc::new(Directory {
+            real,
+            handle,
+            root,
+            watch,
+            evidence: self.evidence.clone(),
+            link_realms,
+        });
+        directories.insert(key, &directory);
         directory
     }
 }

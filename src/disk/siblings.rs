@@ -3,9 +3,9 @@
 use std::io::{self, BufRead, BufReader, Read};
 
 use super::Halt;
+use super::directories::Directory;
 use super::load::{Loaded, PieceReader};
 use super::lookup::Search;
-use super::resolve::Directory;
 use crate::http::encoding::Encoding;
 use crate::site::entry::Origin;
 
@@ -44,8 +44,11 @@ impl Search<'_> {
             rest: loaded.content.clone(),
             seat: self.resolver.seat,
         };
-        let matches = || decodes_to(reader(&sibling), encoding, reader(source)).unwrap_or(false);
-        if is_older && !was_accepted && !(source.content.len() <= MAX_COMPARED && matches()) {
+        let budget = &self.resolver.storage.budget;
+        let compare = || decodes_to(reader(&sibling), encoding, reader(source)).unwrap_or(false);
+        let matches =
+            || source.content.len() <= MAX_COMPARED && budget.has_funds() && budget.spend(compare);
+        if is_older && !was_accepted && !matches() {
             self.trace(&path, || {
                 "passed over: it is older than its source, and differs".to_owned()
             });

@@ -7,6 +7,7 @@ use std::io;
 use std::num::NonZeroUsize;
 use std::ops::Range;
 use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -53,28 +54,32 @@ impl Send {
 /// Reads into memory, for TLS and HTTP/2, and for a file whose blocks must be verified.
 pub struct Read {
     pub file: Arc<OpenFile>,
-    pub range: Range<u64>,
+    pub ranges: Vec<Range<u64>>,
 }
 
 impl Read {
-    pub(super) fn run(&self, seat: &Seat<'_>) -> Result<Option<Bytes>, Detour> {
+    pub(super) fn run(&self, seat: &Seat<'_>) -> Result<Option<Vec<Bytes>>, Detour> {
         seat.enter(&self.file.path)?;
         Ok(report(&self.file, self.read()))
     }
 
-    fn read(&self) -> io::Result<Bytes> {
-        let (start, end) = (self.range.start, self.range.end);
-        if !self.file.is_tagged_by_content() {
-            let bytes = self.read_exactly(start..end);
-            return check_version(&self.file).and(bytes);
+    fn read(&self) -> io::Result<Vec<Bytes>> {
+        let ranges = self.ranges.iter().cloned();
+        if self.file.is_tagged_by_content() {
+            return ranges.map(|range| self.read_verified(range)).collect();
         }
+        let chunks = ranges.map(|range| self.read_exactly(range)).collect();
+        check_version(&self.file).and(chunks)
+    }
+
+    fn read_verified(&self, Range { start, end }: Range<u64>) -> io::Result<Bytes> {
         let (first_block, skipped) = (start as usize / BLOCK, start as usize % BLOCK);
         let bytes = self.read_exactly(
             start - skipped as u64..end.next_multiple_of(BLOCK as u64).min(self.file.stamp.len),
         )?;
         let mut blocks = bytes.chunks(BLOCK).zip(&self.file.block_hashes[first_block..]);
         match blocks.all(|(block, &hash)| xxhash_rust::xxh3::xxh3_64(block) == hash) {
-            true => Ok(bytes.slice(skipped..skipped + (end - start) as usize)),
+            true => Ok(Memory::counted(bytes[skipped..][..(end - start) as usize].to_vec()).bytes),
             false => Err(rewritten()),
         }
     }
@@ -87,21 +92,22 @@ impl Read {
 }
 
 fn rewritten() -> io::Error {
-    io::Error::other("it was rewritten in place; deploy by renaming instead")
+    io::Error::other("it was rewritten in place, or touched; deploy by renaming instead")
 }
 
-/// Fails if the announced bytes may have been overwritten. An append, a rename, a delete or a chmod leaves them alone.
+/// Fails if the announced bytes may have been overwritten. An append, a rename, a delete or a change of
+/// rights leaves them alone. A touch, or a chmod that changes nothing, cannot be told from a rewrite.
 fn check_version(file: &OpenFile) -> io::Result<()> {
-    if load::stamp(&file.file().metadata()?) == file.stamp {
+    if load::stamp(file.file())? == file.stamp {
         return Ok(());
     }
     let (then, now) = (&file.stamp, load::settled_stamp(file.file())?);
     // A rewrite may restore the size and mtime, so a new ctime needs some other cause.
-    let was_moved =
-        || fs::symlink_metadata(&file.path).map_or(true, |it| load::stamp(&it).inode != now.inode);
+    let was_moved = || fs::symlink_metadata(&file.path).map_or(true, |it| it.ino() != now.inode);
     let is_explained = now.len > then.len
         || (now.len, now.modified) == (then.len, then.modified)
-            && ((now.links, now.rights) != (then.links, then.rights) || was_moved());
+            && ((now.links, now.mode, now.owners) != (then.links, then.mode, then.owners)
+                || was_moved());
     match is_explained && first_block_hash(file.file())? == file.block_hashes[0] {
         true => Ok(()),
         false => Err(rewritten()),

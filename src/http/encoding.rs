@@ -11,7 +11,7 @@ pub enum Encoding {
 }
 
 impl Encoding {
-    /// In our order of preference.
+    /// Tightest first.
     pub const ALL: [Self; 3] = [Self::Brotli, Self::Zstd, Self::Gzip];
 
     pub fn name(self) -> &'static str {
@@ -48,7 +48,7 @@ impl Encodings {
         self.0 & other.0 == other.0
     }
 
-    /// In our order of preference.
+    /// Tightest first.
     pub fn iter(self) -> impl Iterator<Item = Encoding> {
         Encoding::ALL.into_iter().filter(move |&encoding| self.0 & (1 << encoding as u8) != 0)
     }

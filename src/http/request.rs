@@ -102,10 +102,6 @@ impl<'a> Request<'a> {
         Self { method, target, version, host: b"", headers, first, repeated }
     }
 
-    pub fn is_head(&self) -> bool {
-        self.method == "HEAD"
-    }
-
     pub fn has(&self, field: Field) -> bool {
         self.first[field as usize] != Self::ABSENT
     }
@@ -142,11 +138,4 @@ impl<'a> Request<'a> {
             .find(|(name, _)| name.eq_ignore_ascii_case(media_type.as_bytes()))
             .map_or(0, |(_, weight)| weight)
     }
-}
-
-#[cfg(test)]
-pub fn with_headers<T>(headers: &[(&str, &str)], inspect: impl FnOnce(&Request<'_>) -> T) -> T {
-    let headers: Vec<_> =
-        headers.iter().map(|(name, value)| Header { name, value: value.as_bytes() }).collect();
-    inspect(&Request::new("GET", "/", Version::Http11, &headers))
 }

@@ -18,8 +18,11 @@ impl<'a> CleanPath<'a> {
         if encoded.first() != Some(&b'/') {
             return None;
         }
-        let needs_work = |pair: &[u8]| matches!(pair, [b'/', b'/' | b'.'] | [_, b'%' | 0]);
-        if !encoded.windows(2).any(needs_work) {
+        // No branch and no early exit, which lets the compiler test many bytes at once.
+        let needs_work = |(&before, &byte): (&u8, &u8)| {
+            (before == b'/') & ((byte == b'/') | (byte == b'.')) | (byte == b'%') | (byte == 0)
+        };
+        if !encoded.iter().zip(&encoded[1..]).map(needs_work).fold(false, |any, this| any | this) {
             return Some(Self(Cow::Borrowed(encoded)));
         }
         // `percent_decode` lets a malformed escape through.
@@ -82,6 +85,11 @@ pub fn split_absolute(target: &str) -> Option<(&str, &str)> {
         .find_map(|scheme| strip_prefix_ignoring_case(target.as_bytes(), scheme))?;
     let rest = &target[target.len() - rest.len()..];
     Some(rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len())))
+}
+
+/// What follows an authority, as an origin-form target.
+pub fn rooted(rest: &str) -> Cow<'_, str> {
+    if rest.starts_with('/') { rest.into() } else { format!("/{rest}").into() }
 }
 
 /// The host of a well-formed `host[:port]` (RFC 9110 §7.2).

@@ -61,6 +61,11 @@ impl Default for Counters {
 }
 
 impl Counters {
+    /// Grows for as long as the loop has work.
+    pub fn work_done(&self) -> u64 {
+        self.tasks.get() + self.cache_hits.get()
+    }
+
     pub fn count_response(&self, status: StatusCode, body_bytes: u64, duration: Duration) {
         let micros = duration.as_micros() as u64;
         self.by_status[usize::from(status.as_u16())].add(1);

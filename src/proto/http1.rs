@@ -126,11 +126,7 @@ fn parse(input: &[u8], handle: &mut impl FnMut(Message<'_>) -> Then) -> Option<(
                 target if target.starts_with('/') => (None, target),
                 target => match target::split_absolute(target) {
                     Some((authority, rest)) => {
-                        rooted_target = if rest.starts_with('/') {
-                            rest.to_owned()
-                        } else {
-                            format!("/{rest}")
-                        };
+                        rooted_target = target::rooted(rest);
                         (Some(authority), &*rooted_target)
                     }
                     None => (None, target),

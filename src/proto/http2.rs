@@ -1,21 +1,19 @@
 //! HTTP/2 (RFC 9113) through the `h2` crate, over plain buffers and without a runtime.
-//!
-//! `h2` flushes after nearly every frame. Here a flush does nothing, and the loop sends what has gathered in one write.
 
 use std::cell::RefCell;
-use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
 
-use ::http::header::{DATE, HOST, HeaderMap, HeaderName, HeaderValue};
+use ::http::header::{HOST, HeaderValue};
 use ::http::request::Parts;
 use bytes::Bytes;
+use h2::SendStream;
 use h2::server::{Builder, Connection, Handshake, SendResponse};
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use super::Rejection;
-use crate::http::fields::Lines;
+use super::wire::{Buffers, Wire};
+use super::{Rejection, hpack};
+use crate::clock::Date;
 use crate::http::request::{Field, MAX_FIELDS, MAX_HEAD, MAX_TARGET, Request, Version};
 use crate::http::{StatusCode, target};
 use crate::site::response::Response;
@@ -23,85 +21,6 @@ use crate::site::response::Response;
 pub const MAX_STREAMS: usize = 128;
 /// The most that one stream may have queued, whatever the client's window.
 pub const MAX_STREAM_BUFFER: usize = 256 << 10;
-/// `h2` is told to wait once this much output has gathered.
-const MAX_OUTPUT: usize = 128 << 10;
-
-/// The bytes on their way to and from `h2`.
-#[derive(Default)]
-pub struct Buffers {
-    input: Vec<u8>,
-    consumed: usize,
-    pub output: Vec<u8>,
-}
-
-impl Buffers {
-    pub fn is_full(&self) -> bool {
-        self.output.len() >= MAX_OUTPUT
-    }
-
-    pub fn needs_input(&self) -> bool {
-        self.consumed == self.input.len()
-    }
-
-    pub fn feed(&mut self, fresh: &[u8]) {
-        self.input.drain(..std::mem::take(&mut self.consumed));
-        self.input.extend_from_slice(fresh);
-    }
-}
-
-struct Wire(Rc<RefCell<Buffers>>);
-
-impl AsyncRead for Wire {
-    fn poll_read(
-        self: Pin<&mut Self>,
-        _: &mut Context<'_>,
-        into: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        let Buffers { input, consumed, .. } = &mut *self.0.borrow_mut();
-        let count = into.remaining().min(input.len() - *consumed);
-        if count == 0 {
-            return Poll::Pending;
-        }
-        into.put_slice(&input[*consumed..][..count]);
-        *consumed += count;
-        Poll::Ready(Ok(()))
-    }
-}
-
-impl AsyncWrite for Wire {
-    fn poll_write(
-        self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        bytes: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        self.poll_write_vectored(context, &[IoSlice::new(bytes)])
-    }
-
-    fn poll_write_vectored(
-        self: Pin<&mut Self>,
-        _: &mut Context<'_>,
-        parts: &[IoSlice<'_>],
-    ) -> Poll<io::Result<usize>> {
-        let mut buffers = self.0.borrow_mut();
-        if buffers.is_full() {
-            Poll::Pending
-        } else {
-            Poll::Ready(io::Write::write_vectored(&mut buffers.output, parts))
-        }
-    }
-
-    fn is_write_vectored(&self) -> bool {
-        true
-    }
-
-    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Poll::Ready(Ok(()))
-    }
-
-    fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Poll::Ready(Ok(()))
-    }
-}
 
 /// The loop polls whenever something has happened, so nothing needs waking.
 pub fn context() -> Context<'static> {
@@ -145,7 +64,10 @@ impl Session {
                     }
                 },
                 Stage::Open(connection) => match connection.poll_accept(&mut context()) {
-                    Poll::Pending => return None,
+                    Poll::Pending => {
+                        self.buffers.borrow_mut().forget_fields();
+                        return None;
+                    }
                     Poll::Ready(Some(Ok((request, reply)))) => {
                         return Some((request.into_parts().0, reply));
                     }
@@ -220,30 +142,25 @@ pub fn with_request<T>(
     })
 }
 
-pub fn head(response: &Response, date: &HeaderValue) -> ::http::Response<()> {
-    let prebuilt = response.prebuilt.as_ref().map(|representation| {
-        representation.header_map.get_or_init(|| {
-            // With a date, so that setting the real one does not grow the copy.
-            let mut fields = HeaderMap::from_iter([(DATE, date.clone())]);
-            append(&mut fields, representation.head.whole());
-            Box::new(fields)
-        })
+/// Queues a response's head.
+pub fn send_head(
+    reply: &mut SendResponse<Bytes>,
+    response: &Response,
+    now: &Date,
+    buffers: &mut Buffers,
+) -> Result<SendStream<Bytes>, h2::Error> {
+    buffers.add_fields(reply.stream_id().as_u32(), |out| {
+        hpack::write_field(out, hpack::DATE, &now.text);
+        if let Some(representation) = &response.prebuilt {
+            out.extend_from_slice(representation.hpack.get_or_init(|| {
+                let mut block = Vec::new();
+                hpack::write_lines(&mut block, representation.head.whole());
+                block.into()
+            }));
+        }
+        hpack::write_lines(out, &response.lines);
     });
     let mut head = ::http::Response::new(());
     *head.status_mut() = response.status;
-    *head.headers_mut() =
-        prebuilt.map_or_else(|| HeaderMap::with_capacity(12), |fields| (**fields).clone());
-    head.headers_mut().insert(DATE, date.clone());
-    append(head.headers_mut(), &response.lines);
-    head
-}
-
-fn append(fields: &mut HeaderMap, lines: &Lines) {
-    for (name, value) in lines.iter() {
-        if let (Ok(name), Ok(value)) =
-            (HeaderName::from_bytes(name), HeaderValue::from_bytes(value))
-        {
-            fields.append(name, value);
-        }
-    }
+    reply.send_response(head, response.body.is_empty())
 }

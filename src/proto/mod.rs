@@ -1,7 +1,9 @@
 //! The wire formats. Pure: bytes and requests in, bytes out; `server` moves them.
 
+mod hpack;
 pub mod http1;
 pub mod http2;
+pub mod wire;
 
 use crate::http::StatusCode;
 

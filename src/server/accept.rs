@@ -70,6 +70,7 @@ impl Admission {
         &self,
         listener: &Listener,
         own_loop: usize,
+        may_hand_over: bool,
         config: &Config,
     ) -> io::Result<Option<(usize, Arrival)>> {
         let (socket, peer) = listener.socket.accept4(libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC)?;
@@ -98,8 +99,8 @@ impl Admission {
         }
         let load = |index: &usize| self.public[*index].load(Ordering::Relaxed);
         // On a tie the first wins, which spares the hand-over.
-        let chosen =
-            [own_loop].into_iter().chain(0..self.public.len()).min_by_key(load).unwrap_or(own_loop);
+        let others = if may_hand_over { 0..self.public.len() } else { 0..0 };
+        let chosen = [own_loop].into_iter().chain(others).min_by_key(load).unwrap_or(own_loop);
         self.public[chosen].fetch_add(1, Ordering::Relaxed);
         Ok(Some((chosen, Arrival { socket, client, pass })))
     }

@@ -18,7 +18,7 @@ pub fn respond(request: &Request<'_>, shared: &Shared, now: Moment) -> Response 
         Response::with_content(status, lines, "text/plain; charset=utf-8", text)
     };
     let is_draining = shared.is_stopping.load(Ordering::Relaxed);
-    let mut response = match target::split_query(request.target).0 {
+    let response = match target::split_query(request.target).0 {
         // HAProxy checks with OPTIONS unless it is told otherwise.
         _ if !matches!(request.method, "GET" | "HEAD" | "OPTIONS") => {
             lines.add("Allow", "GET, HEAD, OPTIONS");
@@ -47,8 +47,5 @@ pub fn respond(request: &Request<'_>, shared: &Shared, now: Moment) -> Response 
         }
         _ => Response::plain(StatusCode::NOT_FOUND, lines),
     };
-    if request.is_head() {
-        response.body = Default::default();
-    }
-    response
+    response.fitted_to(request)
 }

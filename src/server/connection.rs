@@ -111,9 +111,7 @@ impl Connection {
             Protocol::Http2(http2) => http2.wants_input(),
         };
         // TLS can answer input by itself, so it too must be heard before it is fed.
-        has_room
-            && self.link.is_readable()
-            && self.link.tls.as_ref().is_none_or(|tls| !tls.has_output() || self.is_lingering())
+        has_room && self.link.is_readable() && (!self.link.has_output() || self.is_lingering())
     }
 
     /// Whether its next input costs a public-key operation.
@@ -131,7 +129,7 @@ impl Connection {
     pub fn idle_since(&self, now: Moment) -> Option<Moment> {
         let after_grace = |since: Moment| (now >= since + GRACE).then_some(since);
         match &self.protocol {
-            _ if self.is_queued => None,
+            _ if self.is_queued || self.link.has_output() => None,
             Protocol::Idle => Some(self.link.active_at),
             Protocol::New => after_grace(self.link.active_at),
             Protocol::Lingering { since } => after_grace(*since),

@@ -15,6 +15,8 @@ use super::reload::Chore;
 use super::shared::{Message, Shared};
 use crate::clock::Moment;
 use crate::observe::events;
+use crate::observe::metrics::Counters;
+use crate::sys;
 
 const PATROL_EVERY: Duration = Duration::from_millis(250);
 /// Storage that has not answered a call in this time, or in the disk timeout, counts as stuck.
@@ -79,6 +81,7 @@ impl Control {
         sd_notify::notify(&[NotifyState::Ready]).ok();
         let (mut stage, mut deadline) = (Stage::Serving, Moment::NEVER);
         let (mut events, mut reported) = (Events::with_capacity(2), DroppedLines::default());
+        let mut tidier = Tidier::default();
         let code = loop {
             match self.poll.poll(&mut events, Some(PATROL_EVERY.min(deadline - Moment::now()))) {
                 Err(error) if error.kind() != io::ErrorKind::Interrupted => return Err(error),
@@ -123,6 +126,7 @@ impl Control {
             }
             shared.storage.patrol(STUCK_AFTER.min(timeouts.disk));
             reported.update(shared, now);
+            tidier.update(shared, now);
         };
         let patience = if code == ExitCode::SUCCESS { FLUSH_TIME } else { FLUSH_TIME / 20 };
         shared.access_log.flush(patience);
@@ -147,6 +151,38 @@ impl DroppedLines {
                 count - self.count
             ));
             *self = Self { count, quiet_until: now + Duration::from_secs(5) };
+        }
+    }
+}
+
+/// Gives back what changed files and a spell of work have left behind, once the work pauses.
+#[derive(Default)]
+struct Tidier {
+    /// Work done and open connections at the last patrol.
+    seen: (u64, usize),
+    has_worked: bool,
+    swept_epoch: u64,
+    next_sweep: Moment,
+}
+
+impl Tidier {
+    fn update(&mut self, shared: &Shared, now: Moment) {
+        let work =
+            (shared.counters.iter().map(Counters::work_done).sum(), shared.admission.connections());
+        if std::mem::replace(&mut self.seen, work) != work {
+            self.has_worked = true;
+            return;
+        }
+        let changes = &shared.storage.watcher.changes;
+        let must_sweep = now >= self.next_sweep && changes.epoch() != self.swept_epoch;
+        if must_sweep {
+            self.swept_epoch = changes.epoch();
+            shared.cache.drop_changed(changes);
+            // A busy directory beside the root must not keep an idle server sweeping.
+            self.next_sweep = now + (Moment::now() - now) * 1000;
+        }
+        if std::mem::take(&mut self.has_worked) || must_sweep {
+            sys::trim_allocator();
         }
     }
 }

@@ -6,11 +6,13 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use smallvec::SmallVec;
+
 use super::admin;
 use super::errands::{Purpose, Sponsor, Wait};
+use super::finder::{Finder, Recalled};
 use super::link::Pace;
 use super::listen::Service;
-use super::memory::{Memory, Recalled};
 use super::shared::{Settings, Shared};
 use crate::clock::{Date, Moment};
 use crate::config::Config;
@@ -44,14 +46,14 @@ pub struct Client {
 pub struct Exchange {
     arrived: Moment,
     /// The answers to its own questions. They stand even when the cache is off, or has moved on.
-    learned: Vec<(Key, Answer)>,
-    waiting: Option<(Key, Wait)>,
+    learned: SmallVec<[(Key, Answer); 1]>,
+    waiting: Option<(Key, Accepted, Wait)>,
     trips: u32,
 }
 
 impl Exchange {
     pub fn new(arrived: Moment) -> Self {
-        Self { arrived, learned: Vec::new(), waiting: None, trips: 0 }
+        Self { arrived, learned: SmallVec::new(), waiting: None, trips: 0 }
     }
 }
 
@@ -69,7 +71,7 @@ pub struct Desk {
     pub date: Date,
     pub settings: Arc<Settings>,
     pub shared: Arc<Shared>,
-    pub memory: Memory,
+    pub finder: Finder,
     /// When the loop was told to drain.
     pub draining_since: Option<Moment>,
     pub loop_index: usize,
@@ -83,7 +85,7 @@ impl Desk {
             now: Moment::now(),
             date: Date::now(),
             settings: shared.settings(),
-            memory: Memory::new(Arc::clone(&shared))?,
+            finder: Finder::new(Arc::clone(&shared))?,
             shared,
             draining_since: None,
             loop_index,
@@ -97,15 +99,19 @@ impl Desk {
         self.now = Moment::now().max(self.now + Duration::from_micros(1));
     }
 
-    /// Posts the turn's tasks, and returns when the desk next has something to do.
-    pub fn end_turn(&mut self) -> Moment {
+    /// Does what is due, and returns when more will be.
+    pub fn tend(&mut self) -> Moment {
         if self.now >= self.log_due {
             self.flush_log();
         }
-        let due = self.memory.tend(self.now).min(self.log_due);
-        let posted = self.memory.errands.post_batch(&self.shared.storage);
+        self.finder.tend(self.now).min(self.log_due)
+    }
+
+    /// Posts the turn's tasks as one batch, and returns whether there were any.
+    pub fn post_tasks(&mut self) -> bool {
+        let posted = self.finder.errands.post_batch(&self.shared.storage);
         self.counters().tasks.add(posted as u64);
-        due
+        posted > 0
     }
 
     pub fn config(&self) -> &Config {
@@ -178,7 +184,7 @@ impl Desk {
 
     /// Has a worker move part of a body. A response that has begun is never refused.
     pub fn transfer(&mut self, job: Job, sponsor: Sponsor<'_>) -> Wait {
-        self.memory.errands.launch(job, Purpose::Transfer, Some(sponsor), self.now).join(sponsor)
+        self.finder.errands.launch(job, Purpose::Transfer, Some(sponsor), self.now).join(sponsor)
     }
 
     /// Runs the core until it has a response, or must wait; then the error is the time to wait until.
@@ -190,15 +196,18 @@ impl Desk {
         sponsor: Sponsor<'_>,
     ) -> Result<Response, Moment> {
         let (Settings { config, sites }, now) = (&*self.settings, self.now);
-        if let Some((key, wait)) = exchange.waiting.take_if(|(_, wait)| wait.output().is_some()) {
-            let answer = self.memory.answer_for(&wait, exchange.arrived, exchange.trips == 1);
+        if let Some((key, accepted, wait)) =
+            exchange.waiting.take_if(|(.., wait)| wait.output().is_some())
+        {
+            let answer =
+                self.finder.answer_for(&wait, accepted, exchange.arrived, exchange.trips == 1);
             exchange.learned.extend(answer.map(|answer| (key, answer)));
         }
         let site = config.site_for(request.host).map(|index| &sites[index]);
         loop {
             let learned = &exchange.learned;
             let mut known = Known {
-                memory: &mut self.memory,
+                finder: &mut self.finder,
                 learned,
                 config,
                 now,
@@ -208,14 +217,15 @@ impl Desk {
                 Ok(response) => return Ok(response),
                 Err(question) => question,
             };
-            let (key, deadline) = (question.key.clone(), exchange.arrived + config.timeouts.disk);
+            let (key, accepted) = (question.key.clone(), question.accepted);
+            let deadline = exchange.arrived + config.timeouts.disk;
             let wake_at = known.ask_again_at.min(deadline);
             let refusal = if now >= deadline {
                 StatusCode::GATEWAY_TIMEOUT
-            } else if exchange.waiting.as_ref().is_some_and(|(awaited, _)| *awaited == key) {
+            } else if exchange.waiting.as_ref().is_some_and(|(awaited, ..)| *awaited == key) {
                 return Err(wake_at);
-            } else if let Some(wait) = self.memory.ask(question, sponsor, config, now) {
-                exchange.waiting = Some((key, wait));
+            } else if let Some(wait) = self.finder.ask(question, sponsor, config, now) {
+                exchange.waiting = Some((key, accepted, wait));
                 exchange.trips += 1;
                 return Err(wake_at);
             } else {
@@ -257,7 +267,7 @@ impl Desk {
 
 /// What one request can be told without a trip.
 struct Known<'a> {
-    memory: &'a mut Memory,
+    finder: &'a mut Finder,
     learned: &'a [(Key, Answer)],
     config: &'a Config,
     now: Moment,
@@ -271,7 +281,7 @@ impl Knowledge for Known<'_> {
         {
             return Some(answer.clone());
         }
-        match self.memory.recall(site, key, accepted, self.config, self.now) {
+        match self.finder.recall(site, key, accepted, self.config, self.now) {
             Recalled::Known(fact) => return Some(Ok(fact)),
             Recalled::Checking(until) => self.ask_again_at = self.ask_again_at.min(until),
             Recalled::Unknown => {}
@@ -280,6 +290,6 @@ impl Knowledge for Known<'_> {
     }
 
     fn prefetch(&mut self, question: Question) {
-        self.memory.prefetch(question, self.config, self.now);
+        self.finder.prefetch(question, self.config, self.now);
     }
 }

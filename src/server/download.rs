@@ -1,14 +1,16 @@
 //! A response's body on its way out, whatever the protocol: what is left, and the worker that is fetching more.
 
 use std::io;
-use std::ops::Range;
 use std::sync::Arc;
+
+use bytes::Bytes;
+use socket2::Socket;
 
 use super::desk::{Desk, Receipt};
 use super::errands::{Sponsor, Wait};
 use crate::clock::Moment;
 use crate::disk::{Job, Output, transfer, transfer::Sent};
-use crate::site::content::{BLOCK, Body, OpenFile, memory_is_tight};
+use crate::site::content::{BLOCK, Body, Piece, memory_is_tight};
 
 pub struct Download {
     pub body: Body,
@@ -34,7 +36,38 @@ impl Download {
         self.body.advance(count);
     }
 
-    pub fn start(&mut self, job: Job, desk: &mut Desk, sponsor: Sponsor<'_>) {
+    /// Takes up to `count` bytes off the next piece, which must be in memory.
+    pub fn take(&mut self, count: usize) -> Bytes {
+        let taken = self.body.take(count);
+        self.sent += taken.len() as u64;
+        taken
+    }
+
+    /// Has a worker send up to `limit` bytes of the next piece, which must be on disk.
+    pub fn send(
+        &mut self,
+        socket: &Arc<Socket>,
+        limit: usize,
+        desk: &mut Desk,
+        sponsor: Sponsor<'_>,
+    ) {
+        let Some(Piece::Disk { file, range }) = self.body.next() else { return };
+        let range = range.start..range.end.min(range.start + limit as u64);
+        let job =
+            Job::Send(transfer::Send { socket: Arc::clone(socket), file: Arc::clone(file), range });
+        self.task = Some(desk.transfer(job, sponsor));
+    }
+
+    /// Has a worker read about `limit` bytes, from the next piece on, which must be on disk.
+    pub fn read(&mut self, limit: usize, desk: &mut Desk, sponsor: Sponsor<'_>) {
+        let Some(Piece::Disk { file, .. }) = self.body.next() else { return };
+        // A client that stalls keeps what was read.
+        let limit =
+            if memory_is_tight(desk.config().cache_size) { BLOCK } else { limit.max(BLOCK) };
+        let job = Job::Read(transfer::Read {
+            file: Arc::clone(file),
+            ranges: self.body.disk_ranges(limit as u64),
+        });
         self.task = Some(desk.transfer(job, sponsor));
     }
 
@@ -48,8 +81,8 @@ impl Download {
                 self.advance(sent.bytes);
                 Some(sent)
             }
-            Some(Output::Read(bytes)) => {
-                self.body.load(bytes.clone());
+            Some(Output::Read(chunks)) => {
+                self.body.load(chunks);
                 None
             }
             _ => return Err(io::Error::other("storage failed, or did not answer in time")),
@@ -62,16 +95,4 @@ impl Download {
     pub fn end(self, desk: &mut Desk) {
         desk.record(self.receipt, self.sent);
     }
-}
-
-/// The job of reading the start of a range. A client that stalls keeps what was read, so when memory is
-/// tight that is little.
-pub fn read_job(file: &Arc<OpenFile>, range: &Range<u64>, limit: usize, desk: &Desk) -> Job {
-    let limit = if memory_is_tight(desk.config().cache_size) { BLOCK } else { limit.max(BLOCK) };
-    Job::Read(transfer::Read { file: Arc::clone(file), range: front(range, limit) })
-}
-
-/// The start of a range, up to a length.
-pub fn front(range: &Range<u64>, limit: usize) -> Range<u64> {
-    range.start..range.end.min(range.start + limit as u64)
 }

@@ -9,6 +9,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use slab::Slab;
+use smallvec::SmallVec;
 
 use crate::clock::Moment;
 use crate::disk::{Job, Output, Storage, Task};
@@ -44,7 +45,7 @@ pub struct Errand {
     ticket: Ticket,
     output: OnceCell<Output>,
     /// The slots to wake.
-    sponsors: RefCell<Vec<usize>>,
+    sponsors: RefCell<SmallVec<[usize; 2]>>,
     /// How many still want the result.
     interest: Cell<usize>,
 }

@@ -6,6 +6,7 @@
 use std::io;
 use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd};
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
@@ -19,6 +20,7 @@ use super::desk::Desk;
 use super::link::READ_SIZE;
 use super::listen::{Listener, Service};
 use super::shared::{Message, Shared};
+use super::tempo::Tempo;
 use crate::clock::Moment;
 use crate::observe::events::{self, Topic};
 use crate::sys::Timer;
@@ -76,6 +78,7 @@ struct EventLoop {
     connections: Connections,
     /// `None` once closed.
     entrances: Vec<Option<Entrance>>,
+    tempo: Tempo,
     timer: Timer,
     timer_rings_at: Moment,
     is_aborted: bool,
@@ -94,7 +97,7 @@ impl EventLoop {
     ) -> io::Result<Self> {
         let (mut desk, timer, registry) =
             (Desk::new(index, shared)?, Timer::new()?, poll.registry());
-        registry.register(&mut desk.memory.errands.completions, COMPLETIONS, Interest::READABLE)?;
+        registry.register(&mut desk.finder.errands.completions, COMPLETIONS, Interest::READABLE)?;
         let storage = &desk.shared.storage;
         let others = [
             (Some(timer.as_fd()), TIMER, Interest::READABLE),
@@ -116,6 +119,7 @@ impl EventLoop {
         let (connections, input, readers, scratch) = Default::default();
         Ok(Self {
             poll,
+            tempo: Tempo::new(desk.shared.storage.cores),
             desk,
             connections,
             entrances,
@@ -178,8 +182,8 @@ impl EventLoop {
                 .for_each(|message| self.obey(message));
         }
         if has_completions {
-            let Desk { memory, settings, now, .. } = &mut self.desk;
-            memory.collect(&settings.config, *now, |slot| self.connections.wake(slot));
+            let Desk { finder, settings, now, .. } = &mut self.desk;
+            finder.collect(&settings.config, *now, |slot| self.connections.wake(slot));
         }
     }
 
@@ -234,7 +238,9 @@ impl EventLoop {
                 events::warn_sparingly(Topic::Accept, format_args!("{message}"));
                 return now + ACCEPT_RETRY;
             }
-            match shared.admission.accept(listener, own_loop, self.desk.config()) {
+            // Once the server is stopping, another loop may have ended.
+            let may_hand_over = !shared.is_stopping.load(Ordering::Relaxed);
+            match shared.admission.accept(listener, own_loop, may_hand_over, self.desk.config()) {
                 Ok(Some((chosen, arrival))) => {
                     match chosen == own_loop {
                         true => self.adopt(Connection::new(arrival, now)),
@@ -250,7 +256,16 @@ impl EventLoop {
                         Topic::Accept,
                         format_args!("cannot accept a connection: {error}"),
                     );
-                    return now + ACCEPT_RETRY;
+                    // Open files can use up the descriptors before connections reach their limit.
+                    let lacks_descriptor = error.raw_os_error() == Some(libc::EMFILE);
+                    match self
+                        .connections
+                        .longest_idle(listener.service, now)
+                        .filter(|_| lacks_descriptor)
+                    {
+                        Some(slot) => self.close(slot),
+                        None => return now + ACCEPT_RETRY,
+                    }
                 }
             }
         }
@@ -274,6 +289,7 @@ impl EventLoop {
                     self.connections.defer(slot);
                     continue;
                 }
+                self.tempo.count(connection.link.active_at);
                 connection.is_broken |= connection.link.receive(&mut self.input).is_err();
             }
             self.readers.push((slot, start..self.input.len()));
@@ -322,14 +338,13 @@ impl EventLoop {
     /// Returns the timeout for the next poll: none, or zero if there is work left.
     fn end_turn(&mut self) -> io::Result<Option<Duration>> {
         let accept_due = self.entrances.iter().flatten().map(|entrance| entrance.due);
-        let due = accept_due.fold(self.desk.end_turn().min(self.connections.due()), Moment::min);
-        if due <= self.desk.now {
-            return Ok(Some(Duration::ZERO));
-        }
-        if due < self.timer_rings_at {
+        let due = accept_due.fold(self.desk.tend().min(self.connections.due()), Moment::min);
+        let (has_posted, is_idle) = (self.desk.post_tasks(), due > self.desk.now);
+        if is_idle && due < self.timer_rings_at {
             self.timer.ring_after(due - Moment::now())?;
             self.timer_rings_at = due;
         }
-        Ok(None)
+        self.tempo.between_turns(self.desk.now, has_posted, is_idle);
+        Ok((!is_idle).then_some(Duration::ZERO))
     }
 }

@@ -2,14 +2,12 @@
 
 use std::io;
 use std::mem::{replace, take};
-use std::sync::Arc;
 
 use super::connection::{GRACE, Next, TURN_BYTES, Turn};
 use super::desk::{Desk, Exchange, Progress, Receipt};
-use super::download::{Download, Fetch, front, read_job};
+use super::download::{Download, Fetch};
 use super::errands::Sponsor;
 use crate::clock::Moment;
-use crate::disk::{Job, transfer};
 use crate::http::StatusCode;
 use crate::proto::http1::{self, Decoder, Message, Persistence, RESPONSE_START, Then};
 use crate::site::content::Piece;
@@ -245,19 +243,24 @@ fn respond(
         persistence = Persistence::LingerAndClose;
     }
     http1::write_head(turn.out, &response, persistence, &turn.desk.date);
-    let (mut download, limit) =
-        (Download::new(response.body, receipt), turn.out.len() + MAX_COPIED);
-    while let Some(Piece::Memory(memory)) = download.body.next()
-        && turn.out.len() + memory.bytes.len() <= limit
-    {
-        turn.out.extend_from_slice(&memory.bytes);
-        download.advance(memory.bytes.len() as u64);
-    }
+    let mut download = Download::new(response.body, receipt);
+    gather(&mut download, turn.out);
     if download.body.is_empty() {
         download.end(turn.desk);
         after(persistence)
     } else {
         Phase::Sending(download, persistence)
+    }
+}
+
+/// Copies the small pieces at the front of a body, to go out in one write with what is before them.
+fn gather(download: &mut Download, out: &mut Vec<u8>) {
+    while let Some(Piece::Memory(memory)) = download.body.next()
+        && memory.bytes.len() <= MAX_COPIED
+        && out.len() < MAX_GATHERED + MAX_COPIED
+    {
+        out.extend_from_slice(&memory.bytes);
+        download.advance(memory.bytes.len() as u64);
     }
 }
 
@@ -282,6 +285,7 @@ fn send_body(
             }
             Fetch::Settled(None) => {}
         }
+        gather(download, turn.out);
         match download.body.next() {
             None => return Ok(None),
             Some(_) if *budget == 0 => return Ok(Some(Next::Again)),
@@ -295,19 +299,20 @@ fn send_body(
                 }
             }
             Some(Piece::Disk { file, range }) => {
+                // The head goes out at once, since storage may be slow.
                 let quota =
-                    if turn.link.flush(turn.out, true, pace)? { turn.link.quota(pace) } else { 0 };
-                let job = match quota {
-                    0 => return turn.blocked().map(Some),
-                    _ if turn.link.tls.is_none() && !file.is_tagged_by_content() => {
-                        turn.link.is_writable = false;
-                        let (socket, range) =
-                            (Arc::clone(&turn.link.socket), front(range, quota.min(SEND_CHUNK)));
-                        Job::Send(transfer::Send { socket, file: Arc::clone(file), range })
-                    }
-                    _ => read_job(file, range, READ_CHUNK, turn.desk),
-                };
-                download.start(job, turn.desk, Sponsor { slot: turn.slot, tally: None });
+                    if turn.link.flush(turn.out, false, pace)? { turn.link.quota(pace) } else { 0 };
+                let is_one_of_many =
+                    !download.body.is_last() && range.end - range.start <= MAX_COPIED as u64;
+                let sponsor = Sponsor { slot: turn.slot, tally: None };
+                if quota == 0 {
+                    return turn.blocked().map(Some);
+                } else if turn.link.tls.is_some() || file.is_tagged_by_content() || is_one_of_many {
+                    download.read(READ_CHUNK, turn.desk, sponsor);
+                } else {
+                    turn.link.is_writable = false;
+                    download.send(&turn.link.socket, quota.min(SEND_CHUNK), turn.desk, sponsor);
+                }
             }
         }
     }

@@ -3,11 +3,11 @@
 //! A file is read only when the link has taken all earlier output and the stream's window is open, and the streams
 //! share one allowance, so memory is bounded whatever the client's windows.
 
+use std::cell::RefCell;
 use std::io;
 use std::mem::swap;
 use std::rc::Rc;
 
-use ::http::HeaderValue;
 use ::http::request::Parts;
 use bytes::Bytes;
 use h2::server::SendResponse;
@@ -15,18 +15,17 @@ use h2::{Reason, SendStream};
 
 use super::connection::{GRACE, Next, TURN_BYTES, Turn};
 use super::desk::{Desk, Exchange, Progress};
-use super::download::{Download, Fetch, read_job};
+use super::download::{Download, Fetch};
 use super::errands::Sponsor;
 use crate::clock::Moment;
 use crate::proto::http2::{self, MAX_STREAM_BUFFER, MAX_STREAMS, Session};
+use crate::proto::wire::{Buffers, MAX_PAYLOAD};
 use crate::site::content::Piece;
 
 /// A reset stream counts until its task ends, so resetting cannot pile up work.
 const MAX_TASKS: usize = 2 * MAX_STREAMS;
 /// What all the streams together queue in one round.
 const ALLOWANCE: usize = 1 << 20;
-/// A piece up to one frame's size is queued without asking for room.
-const FRAME: usize = 16 << 10;
 
 pub struct Http2 {
     session: Session,
@@ -35,8 +34,6 @@ pub struct Http2 {
     /// When a stream last began or moved. Pings and settings do not count.
     active_at: Moment,
     stage: Stage,
-    /// The `Date` field, and its second.
-    date: (u64, HeaderValue),
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -62,7 +59,7 @@ struct Sending {
 struct Round<'a, 'b> {
     turn: &'a mut Turn<'b>,
     tasks: &'a Rc<()>,
-    date: &'a HeaderValue,
+    buffers: &'a RefCell<Buffers>,
     /// How much each stream may queue.
     share: usize,
     has_moved: bool,
@@ -71,14 +68,12 @@ struct Round<'a, 'b> {
 
 impl Http2 {
     pub fn new(now: Moment) -> Self {
-        let date = (0, HeaderValue::from_static(""));
         Self {
             session: Session::new(),
             streams: Vec::new(),
             tasks: Rc::default(),
             active_at: now,
             stage: Stage::New,
-            date,
         }
     }
 
@@ -87,7 +82,9 @@ impl Http2 {
     }
 
     pub fn idle_since(&self) -> Option<Moment> {
-        (self.streams.is_empty() && !self.session.has_streams()).then_some(self.active_at)
+        let has_output = !self.session.buffers.borrow().output.is_empty();
+        (self.streams.is_empty() && !self.session.has_streams() && !has_output)
+            .then_some(self.active_at)
     }
 
     pub fn abandon(mut self, desk: &mut Desk) {
@@ -95,12 +92,6 @@ impl Http2 {
     }
 
     pub fn take_turn(&mut self, input: &[u8], turn: &mut Turn<'_>) -> io::Result<Next> {
-        if self.date.0 != turn.desk.date.seconds {
-            self.date = (
-                turn.desk.date.seconds,
-                HeaderValue::from_bytes(&turn.desk.date.text).map_err(io::Error::other)?,
-            );
-        }
         // Output gathers in the loop's buffer; only what the link leaves is kept.
         let mut buffers = self.session.buffers.borrow_mut();
         buffers.feed(input);
@@ -116,11 +107,13 @@ impl Http2 {
 
     fn run(&mut self, turn: &mut Turn<'_>) -> io::Result<Next> {
         let (now, pace, mut sent) = (turn.desk.now, turn.desk.pace(), 0);
+        let buffers = &Rc::clone(&self.session.buffers);
         while sent < TURN_BYTES {
-            let share = (ALLOWANCE / (self.streams.len() + 1)).clamp(FRAME, MAX_STREAM_BUFFER);
-            let (tasks, date) = (&self.tasks, &self.date.1);
+            let tasks = &self.tasks;
+            let share =
+                (ALLOWANCE / (self.streams.len() + 1)).clamp(MAX_PAYLOAD, MAX_STREAM_BUFFER);
             let mut round =
-                Round { turn, tasks, date, share, has_moved: false, wake_at: Moment::NEVER };
+                Round { turn, tasks, buffers, share, has_moved: false, wake_at: Moment::NEVER };
             while let Some((request, mut reply)) = self.session.poll() {
                 self.active_at = now;
                 self.stage = if self.stage == Stage::New { Stage::Serving } else { self.stage };
@@ -248,7 +241,7 @@ impl Round<'_, '_> {
         };
         self.has_moved = true;
         let sender =
-            reply.send_response(http2::head(&response, self.date), response.body.is_empty());
+            http2::send_head(&mut reply, &response, &desk.date, &mut self.buffers.borrow_mut());
         let download = Download::new(response.body, receipt);
         match sender {
             Ok(sender) => {
@@ -297,7 +290,10 @@ impl Round<'_, '_> {
             let Some(piece) = download.body.next() else { return Ok(None) };
             let wanted = piece.len().min(share as u64) as usize;
             let room = match piece {
-                Piece::Memory(_) if download.body.is_last() && piece.len() <= FRAME as u64 => {
+                // One last frame needs no room asked for: there can only be one for each stream.
+                Piece::Memory(_)
+                    if download.body.is_last() && piece.len() <= MAX_PAYLOAD as u64 =>
+                {
                     piece.len() as usize
                 }
                 _ if !link_is_clear || share == 0 => return Ok(Some(Moment::NEVER)),
@@ -312,18 +308,17 @@ impl Round<'_, '_> {
             }
             (self.has_moved, *moved_at, share) = (true, desk.now, share.saturating_sub(room));
             match piece {
-                Piece::Memory(memory) => {
-                    let chunk = memory.bytes.slice(..room);
-                    download.advance(room as u64);
+                Piece::Memory(_) => {
+                    let chunk = download.take(room);
                     sender
                         .send_data(chunk, download.body.is_empty())
                         .map_err(|_| Reason::CANCEL)?;
                 }
-                Piece::Disk { file, range } => {
+                Piece::Disk { .. } => {
                     // Window that is held while storage is slow would be missing to the other streams.
                     sender.reserve_capacity(0);
                     let sponsor = Sponsor { slot: self.turn.slot, tally: Some(self.tasks) };
-                    download.start(read_job(file, range, room, desk), desk, sponsor);
+                    download.read(room, desk, sponsor);
                 }
             }
         }

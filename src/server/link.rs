@@ -69,6 +69,11 @@ impl Link {
         };
     }
 
+    /// Whether TLS holds bytes that the socket has not taken.
+    pub fn has_output(&self) -> bool {
+        self.tls.as_ref().is_some_and(|tls| tls.has_output())
+    }
+
     pub fn is_readable(&self) -> bool {
         matches!(self.input, Input::Ready | Input::ReadyToTheEnd)
     }

@@ -41,7 +41,8 @@ pub struct SocketFile(PathBuf);
 
 impl Drop for SocketFile {
     fn drop(&mut self) {
-        std::fs::remove_file(&self.0).ok();
+        // A new server may have taken the name while this one drained.
+        remove_if_stale(&self.0);
     }
 }
 

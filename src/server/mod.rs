@@ -10,14 +10,16 @@ mod desk;
 mod download;
 mod errands;
 mod event_loop;
+mod finder;
 mod http1;
 mod http2;
 mod link;
 mod listen;
-mod memory;
 mod polish;
+mod prepare;
 mod reload;
 mod shared;
+mod tempo;
 mod tls;
 
 use std::io;
@@ -25,7 +27,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 pub use listen::resolve;
-pub use reload::{check, prepare_sites};
+pub use prepare::{check, prepare_sites};
 
 use crate::config::{Config, Sources};
 use crate::error::Error;
@@ -42,13 +44,15 @@ pub fn run(sources: Sources) -> Result<ExitCode, Error> {
     events::set_level(config.log_level);
     let descriptor_limit = sys::raise_descriptor_limit().map_err(cannot_start)?;
 
+    sys::tune_allocator(crate::pool::sizing::cores());
+
     // What may need root comes first.
     let certificates = Arc::new(certificates::Certificates::default());
     certificates.load(&config)?;
     let (listeners, _socket_files) = listen::bind(&config)?;
-    let access_log = reload::open_access_log(&config)?;
+    let access_log = prepare::open_access_log(&config)?;
     if let Some(user) = &config.user {
-        reload::become_user(user, &config)?;
+        prepare::become_user(user, &config)?;
     }
 
     let control = control::Control::new().map_err(cannot_start)?;

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use super::shared::Shared;
@@ -87,10 +87,14 @@ impl Polisher {
         };
         if let Some(rough) = file.encoded.iter_mut().flatten().find(is_same) {
             *rough = Arc::clone(polished);
-            let (found, evidence) = (Found::File(file), entry.evidence.clone());
             cache.replace(
                 key,
-                &Arc::new(Entry { found, evidence, check_began: AtomicU64::new(0), ..*entry }),
+                &Entry::new(
+                    Found::File(file),
+                    entry.realms,
+                    entry.evidence.clone(),
+                    entry.renewals,
+                ),
             );
         }
     }

@@ -8,7 +8,7 @@ use mio::{Poll, Waker};
 
 use super::accept::{Admission, Arrival};
 use super::event_loop::MAILBOX;
-use super::reload::prepare_sites;
+use super::prepare::prepare_sites;
 use crate::config::Config;
 use crate::disk::Storage;
 use crate::observe::events;

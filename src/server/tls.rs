@@ -4,16 +4,20 @@ use std::io::{self, BufRead, IoSlice, Write};
 use std::sync::Arc;
 
 use rustls::crypto::aws_lc_rs;
-use rustls::{ServerConfig, ServerConnection};
+use rustls::{NamedGroup, ServerConfig, ServerConnection};
 use socket2::Socket;
 
 use super::certificates::Certificates;
 
 /// How much is encrypted ahead of the socket. More makes fewer writes, and costs more for each stalled client.
-const BUFFER: usize = 128 << 10;
+const BUFFER: usize = 64 << 10;
 
 pub fn config(certificates: Arc<Certificates>) -> Result<Arc<ServerConfig>, rustls::Error> {
-    let builder = ServerConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()));
+    let mut provider = aws_lc_rs::default_provider();
+    // rustls prefers P-384 to the X25519 share that most clients send, at the price of a round trip and
+    // of twice the CPU. Every client has P-256 (RFC 8446 §9.1).
+    provider.kx_groups.retain(|group| group.name() != NamedGroup::secp384r1);
+    let builder = ServerConfig::builder_with_provider(Arc::new(provider));
     let mut config = builder
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()

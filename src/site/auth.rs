@@ -3,6 +3,7 @@
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
+use super::{ACME_DIRECTORY, is_acme_token};
 use crate::config::{self, Realm};
 use crate::http::encoding::Encoding;
 use crate::http::fields::{split_once, strip_prefix_ignoring_case};
@@ -31,7 +32,14 @@ impl Realms {
         let guards = |realm: &Realm| {
             [path, source, clean].iter().any(|it| target::below(it, &realm.prefix).is_some())
         };
-        Self(site.realms.iter().position(guards).map_or(0, |index| 1 << index))
+        let spares =
+            |realm: &Realm| realm.prefix.len() < ACME_DIRECTORY.len() && is_acme_token(path);
+        Self(
+            site.realms
+                .iter()
+                .position(|realm| guards(realm) && !spares(realm))
+                .map_or(0, |index| 1 << index),
+        )
     }
 
     pub fn is_empty(self) -> bool {

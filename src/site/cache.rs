@@ -12,6 +12,7 @@ use std::time::Duration;
 use foldhash::fast::RandomState;
 use quick_cache::sync::DefaultLifecycle;
 
+use super::changes::Changes;
 use super::content::Content;
 use super::entry::{Entry, Found};
 use super::key::{Key, KeyRef};
@@ -75,6 +76,15 @@ impl Cache {
 
     pub fn remove(&self, key: &Key) {
         self.entries.remove(key);
+    }
+
+    /// Drops the entries that will never be served again, with their memory and their snapshots.
+    pub fn drop_changed(&self, changes: &Changes) {
+        // Removing one by one keeps the loops from waiting for a whole scan.
+        let changed = self.entries.iter().filter(|(_, entry)| !changes.spared(&entry.evidence));
+        changed.for_each(|(key, entry)| {
+            drop(self.entries.remove_if(&key, |now| Arc::ptr_eq(now, &entry)))
+        });
     }
 
     pub fn reset(&self, capacity: u64) {
@@ -149,7 +159,8 @@ fn weight(key: &Key, entry: &Entry) -> u64 {
         OVERHEAD + key.borrowed().subject().len() + size_of_val(&entry.evidence.slots[..]);
     if let Found::File(file) = &entry.found {
         for representation in file.representations() {
-            bytes += OVERHEAD + representation.head.whole().as_bytes().len();
+            // The head is there twice once HTTP/2 has asked for it.
+            bytes += OVERHEAD + 2 * representation.head.whole().as_bytes().len();
             if let Content::Memory(memory) = &representation.content {
                 bytes += memory.bytes.len();
             }

@@ -5,6 +5,8 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use smallvec::SmallVec;
+
 use crate::clock::Moment;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -28,7 +30,7 @@ pub struct Evidence {
     pub epoch: u64,
     /// When the oldest thing that it relies on was read.
     pub checked: Moment,
-    pub slots: Vec<Slot>,
+    pub slots: SmallVec<[Slot; 16]>,
 }
 
 #[derive(Debug)]
@@ -49,11 +51,11 @@ impl Default for Changes {
 impl Changes {
     /// Call this before reading anything that the answer will rely on.
     pub fn begin(&self, now: Moment) -> Evidence {
-        Evidence {
-            epoch: self.epoch.load(Ordering::Acquire),
-            checked: now,
-            slots: Vec::with_capacity(12),
-        }
+        Evidence { epoch: self.epoch(), checked: now, slots: SmallVec::new() }
+    }
+
+    pub fn epoch(&self) -> u64 {
+        self.epoch.load(Ordering::Acquire)
     }
 
     pub fn spared(&self, evidence: &Evidence) -> bool {

@@ -60,8 +60,9 @@ pub struct Stamp {
     pub modified: i128,
     pub changed: i128,
     pub links: u64,
-    /// Mode, owner and group.
-    pub rights: [u32; 3],
+    pub mode: u32,
+    /// User and group.
+    pub owners: [u32; 2],
 }
 
 /// A file that is large, or that memory had no room for. It is open for as long as a response needs it.
@@ -224,10 +225,43 @@ impl Body {
         }
     }
 
-    /// Puts bytes that a worker has read in place of the stretch of disk that they came from.
-    pub fn load(&mut self, bytes: Bytes) {
-        self.advance(bytes.len() as u64);
-        self.push_front(Piece::Memory(bytes.into()));
+    /// Takes up to `count` bytes off the next piece, if that is in memory.
+    pub fn take(&mut self, count: usize) -> Bytes {
+        let Some(Piece::Memory(memory)) = &mut self.next else { return Bytes::new() };
+        let taken = memory.bytes.split_to(count.min(memory.bytes.len()));
+        if memory.bytes.is_empty() {
+            self.next = self.later.pop();
+        }
+        taken
+    }
+
+    /// The stretches of disk that come first, up to a total length.
+    pub fn disk_ranges(&self, mut limit: u64) -> Vec<Range<u64>> {
+        let on_disk =
+            self.next.iter().chain(self.later.iter().rev()).filter_map(|piece| match piece {
+                Piece::Disk { range, .. } => Some(range),
+                Piece::Memory(_) => None,
+            });
+        let front = |range: &Range<u64>| {
+            let length = limit.min(range.end - range.start);
+            limit -= length;
+            (length > 0).then_some(range.start..range.start + length)
+        };
+        on_disk.map_while(front).collect()
+    }
+
+    /// Puts what a worker has read in place of the [`Self::disk_ranges`] that it came from.
+    pub fn load(&mut self, chunks: &[Bytes]) {
+        let mut loaded = Vec::new();
+        for chunk in chunks {
+            while let Some(memory @ Piece::Memory(_)) = self.next.clone() {
+                self.advance(memory.len());
+                loaded.push(memory);
+            }
+            self.advance(chunk.len() as u64);
+            loaded.push(Piece::Memory(chunk.clone().into()));
+        }
+        loaded.into_iter().rev().for_each(|piece| self.push_front(piece));
     }
 }
 

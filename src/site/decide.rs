@@ -8,7 +8,7 @@ use super::key::{Key, KeyRef, Kind};
 use super::listing::View;
 use super::present::present;
 use super::response::Response;
-use super::{Site, cors, is_hidden};
+use super::{Site, cors, is_acme_token, is_hidden};
 use crate::clock::Date;
 use crate::http::StatusCode;
 use crate::http::encoding::Accepted;
@@ -52,15 +52,12 @@ pub fn decide(
     now: &Date,
     knowledge: &mut impl Knowledge,
 ) -> Result<Response, Question> {
-    let mut response = match site {
-        Some(site) => Deciding { site, request, now, knowledge }.respond(channel)?,
+    let response = match site {
+        Some(site) => Deciding { site, request, channel, now, knowledge }.respond()?,
         None => Response::plain(StatusCode::NOT_FOUND, Lines::default())
             .because("no site has this host name"),
     };
-    if request.is_head() {
-        response.body = Default::default();
-    }
-    Ok(response)
+    Ok(response.fitted_to(request))
 }
 
 /// Why a step ends the way early.
@@ -83,27 +80,28 @@ fn refuse_with(status: StatusCode, reason: &'static str, name: &str, value: &str
 struct Deciding<'a, K> {
     site: &'a Arc<Site>,
     request: &'a Request<'a>,
+    channel: Channel,
     now: &'a Date,
     knowledge: &'a mut K,
 }
 
 impl<K: Knowledge> Deciding<'_, K> {
-    fn respond(&mut self, channel: Channel) -> Result<Response, Question> {
-        let mut response = match self.route(channel) {
+    fn respond(&mut self) -> Result<Response, Question> {
+        let mut response = match self.route() {
             Ok(response) => response,
             Err(Stop::Ask(question)) => return Err(question),
             Err(Stop::Refuse(status, reason, lines)) => {
-                self.error_page(status, lines)?.because(reason)
+                self.error_page(status, &lines)?.because(reason)
             }
         };
         cors::allow(&self.site.config.cors, self.request, &mut response.lines);
-        if let (Channel::Tls, Some(span)) = (channel, self.site.config.hsts) {
+        if let (Channel::Tls, Some(span)) = (self.channel, self.site.config.hsts) {
             response.lines.add("Strict-Transport-Security", format!("max-age={}", span.as_secs()));
         }
         Ok(response)
     }
 
-    fn route(&mut self, channel: Channel) -> Result<Response, Stop> {
+    fn route(&mut self) -> Result<Response, Stop> {
         match self.request.method {
             "GET" | "HEAD" => {}
             "OPTIONS" => {
@@ -124,11 +122,12 @@ impl<K: Knowledge> Deciding<'_, K> {
         let path = CleanPath::parse(encoded).ok_or_else(|| {
             refuse(StatusCode::BAD_REQUEST, "the path is malformed, or climbs above the root")
         })?;
-        if let Channel::RedirectTo(port) = channel {
+        if let Channel::RedirectTo(port) = self.channel {
             // A certificate authority asks over plain HTTP, and knows nothing of the base path.
-            return match path.below("/.well-known/acme-challenge") {
-                Some(_) => self.page(&path),
-                None => self.redirect_to_https(port),
+            return if is_acme_token(path.as_bytes()) {
+                self.page(&path)
+            } else {
+                self.redirect_to_https(port)
             };
         }
         let base = &self.site.config.base_path;
@@ -170,7 +169,9 @@ impl<K: Knowledge> Deciding<'_, K> {
 
     /// The rules that need no file. `None` lets the request go on to the disk.
     fn apply_rules(&mut self, path: &[u8]) -> Result<Option<Response>, Stop> {
-        if let Some((status, location)) = self.site.config.redirect(path) {
+        if let Some((status, location)) =
+            self.site.config.redirect(path).filter(|_| !is_acme_token(path))
+        {
             let status = StatusCode::from_u16(status).unwrap_or(StatusCode::MOVED_PERMANENTLY);
             return Ok(Some(self.redirect(status, &location).because("a redirect rule matches")));
         }
@@ -230,6 +231,12 @@ impl<K: Knowledge> Deciding<'_, K> {
 
     fn authorise(&mut self, realms: Realms) -> Result<(), Stop> {
         for index in realms.indexes() {
+            if let Channel::RedirectTo(_) = self.channel {
+                return Err(refuse(
+                    StatusCode::FORBIDDEN,
+                    "an auth rule guards it, and passwords belong on HTTPS",
+                ));
+            }
             let key =
                 auth::credentials(self.request).map(|it| KeyRef::password(self.site, index, it));
             let verdict = key.map(|key| self.recall(key, Accepted::default())).transpose()?;
@@ -249,8 +256,10 @@ impl<K: Knowledge> Deciding<'_, K> {
     }
 
     /// The site's page for this status if it has one that the client may see, or else a line of text.
-    fn error_page(&mut self, status: StatusCode, mut lines: Lines) -> Result<Response, Question> {
-        lines.extend(self.site.plain_lines.as_bytes());
+    fn error_page(&mut self, status: StatusCode, particular: &Lines) -> Result<Response, Question> {
+        let common = self.site.plain_lines.as_bytes();
+        let mut lines = Lines::with_capacity(common.len() + 160);
+        lines.extend(particular.as_bytes()).extend(common);
         let configured =
             self.site.config.error_pages.iter().find(|(code, _)| *code == status.as_u16());
         let Some(path) = configured.and_then(|(_, path)| CleanPath::parse(path)) else {

@@ -1,6 +1,6 @@
 //! What a look-up found. Workers build entries; the core reads them, from the cache or straight from a completion.
 
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::sync::{Arc, OnceLock};
 
 use super::auth::Realms;
@@ -28,8 +28,17 @@ pub struct Entry {
     pub evidence: Evidence,
     /// How many checks in a row have found it still in use.
     pub renewals: u32,
+    /// How often it has been served. Loops may lose each other's counts.
+    pub hits: AtomicU32,
     /// When the check that will replace it began, in microseconds; zero until one has.
     pub check_began: AtomicU64,
+}
+
+impl Entry {
+    pub fn new(found: Found, realms: Realms, evidence: Evidence, renewals: u32) -> Arc<Self> {
+        let (hits, check_began) = Default::default();
+        Arc::new(Self { found, realms, evidence, renewals, hits, check_began })
+    }
 }
 
 pub enum Found {
@@ -77,7 +86,7 @@ pub struct File {
 pub enum Compression {
     /// A worker would compress it if asked.
     Available,
-    /// The CPU budget was spent; the next check tries again.
+    /// The CPU budget was spent; the first request after the next check tries again.
     Postponed,
     Useless,
 }
@@ -91,12 +100,15 @@ impl File {
         std::iter::once(&self.plain).chain(self.encoded.iter().flatten())
     }
 
-    /// The encoding to aim for: a favourite that the site ships, or else the first favourite.
+    /// The encoding to aim for: a favourite that the site ships, or else the one that is quickest to make.
     fn ideal(&self, accepted: Accepted) -> Option<Encoding> {
         let is_shipped = |&encoding: &Encoding| {
             self.encoded(encoding).is_some_and(|it| it.origin == Origin::Stored)
         };
-        accepted.favourites.iter().find(is_shipped).or(accepted.favourites.iter().next())
+        let favourites = || accepted.favourites.iter();
+        favourites()
+            .find(is_shipped)
+            .or_else(|| favourites().min_by_key(|&it| it != Encoding::Zstd))
     }
 
     /// The encoding that a worker should make for this client.
@@ -132,7 +144,7 @@ pub struct Representation {
     pub modified: Option<u64>,
     pub head: Head,
     /// The head as HTTP/2 wants it, made at first need.
-    pub header_map: OnceLock<Box<::http::HeaderMap>>,
+    pub hpack: OnceLock<Box<[u8]>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

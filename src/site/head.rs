@@ -1,6 +1,7 @@
 //! Builds the fields of a response ahead of time, so that a cache hit only copies them.
 
 use std::borrow::Cow;
+use std::fmt::Write;
 use std::sync::OnceLock;
 
 use super::Site;
@@ -110,11 +111,11 @@ impl<'a> Description<'a> {
 
     pub fn represent(
         &self,
-        version: Version,
+        version: Tagged,
         origin: Origin,
         encoding: Option<Encoding>,
     ) -> Representation {
-        let Version { content, stamp, etag } = version;
+        let Tagged { content, stamp, etag } = version;
         let mut lines = Lines::with_capacity(320);
         let mut marks = [0; 4];
         self.fields.write(lines.add("ETag", &etag));
@@ -146,14 +147,14 @@ impl<'a> Description<'a> {
             etag,
             modified: self.modified,
             head,
-            header_map: OnceLock::new(),
+            hpack: OnceLock::new(),
         }
     }
 }
 
 impl Representation {
-    pub fn version(&self) -> Version {
-        Version { content: self.content.clone(), stamp: self.stamp, etag: self.etag.clone() }
+    pub fn version(&self) -> Tagged {
+        Tagged { content: self.content.clone(), stamp: self.stamp, etag: self.etag.clone() }
     }
 
     /// The same representation in other bytes, such as a tighter compression.
@@ -164,19 +165,19 @@ impl Representation {
             .add_number("Content-Length", bytes.len() as u64);
         let (content, head) =
             (Content::Memory(Memory::counted(bytes)), Head { lines, marks: self.head.marks });
-        Self { content, origin, head, header_map: OnceLock::new(), ..self.clone() }
+        Self { content, origin, head, hpack: OnceLock::new(), ..self.clone() }
     }
 }
 
 /// Bytes and the tag that names them.
 #[derive(Clone)]
-pub struct Version {
+pub struct Tagged {
     pub content: Content,
     pub stamp: Stamp,
     pub etag: String,
 }
 
-impl Version {
+impl Tagged {
     /// Tagged by content, so the tag survives a redeploy and agrees between replicas.
     pub fn in_memory(bytes: Vec<u8>, stamp: Stamp) -> Self {
         let etag = quoted_hash(&bytes);
@@ -200,7 +201,9 @@ pub fn stamp_tag(stamp: &Stamp, mode: EtagMode) -> String {
 }
 
 pub fn quoted_hash(bytes: &[u8]) -> String {
-    format!("\"{:016x}\"", xxhash_rust::xxh3::xxh3_64(bytes))
+    let mut tag = String::with_capacity(18);
+    write!(tag, "\"{:016x}\"", xxhash_rust::xxh3::xxh3_64(bytes)).expect("a string takes any text");
+    tag
 }
 
 /// The fields of an error or a redirect. A rule that makes files cacheable must not do the same for a 404.

@@ -73,6 +73,15 @@ impl Site {
     }
 }
 
+/// Where a certificate authority looks for its token (RFC 8555 §8.3).
+const ACME_DIRECTORY: &str = "/.well-known/acme-challenge";
+
+/// The authority has no password and must reach the token, so rules for the whole site pass these by.
+fn is_acme_token(path: &[u8]) -> bool {
+    target::below(path, ACME_DIRECTORY)
+        .is_some_and(|token| token.len() > 1 && !token[1..].contains(&b'/'))
+}
+
 /// Whether the dotfile rule hides a name. `.well-known` is public by design (RFC 8615).
 pub fn is_hidden(mount: &Mount, name: &[u8]) -> bool {
     matches!(mount.dotfiles, Dotfiles::Deny) && name.starts_with(b".") && name != b".well-known"

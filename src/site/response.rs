@@ -8,6 +8,7 @@ use super::content::{Body, Piece};
 use super::entry::Representation;
 use crate::http::StatusCode;
 use crate::http::fields::Lines;
+use crate::http::request::Request;
 
 pub struct Response {
     pub status: StatusCode,
@@ -38,9 +39,16 @@ impl Response {
 
     /// A response whose body only names its status.
     pub fn plain(status: StatusCode, lines: Lines) -> Self {
-        let text =
-            [status.as_str(), " ", status.canonical_reason().unwrap_or_default(), "\n"].concat();
+        let text = match status {
+            StatusCode::NOT_FOUND => Bytes::from_static(b"404 Not Found\n"),
+            _ => format!("{status}\n").into(),
+        };
         Self::with_content(status, lines, "text/plain; charset=utf-8", text)
+    }
+
+    /// The answer to HEAD is the answer to GET without its body.
+    pub fn fitted_to(self, request: &Request<'_>) -> Self {
+        if request.method == "HEAD" { Self { body: Body::default(), ..self } } else { self }
     }
 
     pub fn because(self, reason: &'static str) -> Self {

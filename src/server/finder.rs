@@ -1,4 +1,4 @@
-//! What one loop remembers, and how it finds out the rest: the cache, shared reads, and the upkeep of hot entries.
+//! Finds the answers to the core's questions for one loop: the cache, shared reads, and the upkeep of hot entries.
 
 use std::collections::{HashMap, VecDeque};
 use std::io;
@@ -32,7 +32,7 @@ pub enum Recalled {
     Unknown,
 }
 
-pub struct Memory {
+pub struct Finder {
     pub errands: Errands,
     knowledge: Kept,
 }
@@ -48,7 +48,7 @@ struct Kept {
     polisher: Polisher,
 }
 
-impl Memory {
+impl Finder {
     pub fn new(shared: Arc<Shared>) -> io::Result<Self> {
         let (in_flight, passwords, open_files, polisher) = Default::default();
         Ok(Self {
@@ -81,6 +81,7 @@ impl Memory {
         else {
             return Recalled::Unknown;
         };
+        entry.hits.store(entry.hits.load(Ordering::Relaxed).saturating_add(1), Ordering::Relaxed);
         if entry.claim_check(now) {
             let question = Question { site: Arc::clone(site), key: key.to_key(), accepted };
             self.launch(question, Some(Arc::clone(&entry)), None, config, now);
@@ -122,7 +123,13 @@ impl Memory {
     }
 
     /// The answer in a finished errand, unless a request that arrived at this time must ask again.
-    pub fn answer_for(&self, wait: &Wait, arrived: Moment, is_first_try: bool) -> Option<Answer> {
+    pub fn answer_for(
+        &self,
+        wait: &Wait,
+        accepted: Accepted,
+        arrived: Moment,
+        is_first_try: bool,
+    ) -> Option<Answer> {
         let Some(Output::Answer(answer)) = wait.output() else {
             return Some(Err(::http::StatusCode::INTERNAL_SERVER_ERROR));
         };
@@ -133,7 +140,9 @@ impl Memory {
                 && !(is_current && arrived < entry.evidence.checked + MAX_AGE);
             // A walk that raced a deploy can miss a file that both versions have.
             let is_doubtful = is_first_try && !is_current && !matches!(entry.found, Found::File(_));
-            if is_outdated || is_doubtful {
+            // It may have joined a check, and those do not compress.
+            let is_unfit = matches!(&entry.found, Found::File(file) if !file.suits(accepted));
+            if is_outdated || is_doubtful || is_unfit {
                 return None;
             }
         }
@@ -158,7 +167,7 @@ impl Memory {
         open_files.front().map_or(Moment::NEVER, |(expires, _)| *expires).min(polisher.due())
     }
 
-    /// With the cache off, every request takes its own trip.
+    /// An older errand may be stuck on a path that has since been pointed elsewhere.
     fn joinable(&self, question: &Question, now: Moment) -> Option<&Rc<Errand>> {
         let errand = self.knowledge.in_flight.get(&(question.key.clone(), question.accepted))?;
         (errand.is_wanted() && now < errand.launched + MAX_AGE).then_some(errand)
@@ -189,6 +198,7 @@ impl Memory {
             trace: None,
         };
         let errand = self.errands.launch(Job::answering(lookup), purpose, sponsor, now);
+        // With the cache off, every request takes its own trip.
         if is_shared {
             self.knowledge.in_flight.insert(identity, Rc::clone(&errand));
         }

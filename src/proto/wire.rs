@@ -1,0 +1,246 @@
+//! The buffers that stand in for `h2`'s socket, and that add our fields to its responses.
+//!
+//! `h2` flushes after nearly every frame. Here a flush does nothing, and the loop sends what has gathered in one write.
+//!
+//! `h2` also copies, hashes and encodes every field of every response, which costs more than all our own work. So it is
+//! given only the status. When its HEADERS frame passes through here, the fields join it, already encoded.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::io::{self, IoSlice};
+use std::ops::Range;
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{Context, Poll};
+
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+
+/// `h2` is told to wait once this much output has gathered.
+const MAX_OUTPUT: usize = 128 << 10;
+
+// RFC 9113 §4.1, §4.2, §6.2 and §6.10.
+const FRAME_HEADER: usize = 9;
+/// Every peer takes a payload of this size.
+pub const MAX_PAYLOAD: usize = 16 << 10;
+const HEADERS: u8 = 0x1;
+const CONTINUATION: u8 = 0x9;
+const END_HEADERS: u8 = 0x4;
+
+#[derive(Default)]
+pub struct Buffers {
+    input: Vec<u8>,
+    consumed: usize,
+    pub output: Vec<u8>,
+    /// Encoded fields that wait for their HEADERS frames, and which stream each stretch is for.
+    fields: Vec<u8>,
+    fields_of: VecDeque<(u32, Range<usize>)>,
+    frame: Frame,
+}
+
+/// The frame that `h2` is in the middle of writing.
+#[derive(Default)]
+struct Frame {
+    header: [u8; FRAME_HEADER],
+    header_len: usize,
+    payload_left: usize,
+    /// Our fields for it: those that fit in the frame, and those that must follow it.
+    fitting: Range<usize>,
+    following: Range<usize>,
+}
+
+impl Buffers {
+    pub fn is_full(&self) -> bool {
+        self.output.len() >= MAX_OUTPUT
+    }
+
+    pub fn needs_input(&self) -> bool {
+        self.consumed == self.input.len()
+    }
+
+    pub fn feed(&mut self, fresh: &[u8]) {
+        self.input.drain(..std::mem::take(&mut self.consumed));
+        self.input.extend_from_slice(fresh);
+    }
+
+    /// Has what `encode` writes added to the stream's next HEADERS frame.
+    pub fn add_fields(&mut self, stream: u32, encode: impl FnOnce(&mut Vec<u8>)) {
+        let start = self.fields.len();
+        encode(&mut self.fields);
+        self.fields_of.push_back((stream, start..self.fields.len()));
+    }
+
+    /// Call this when `h2` has written all it can. Fields that are still here belong to streams that were reset.
+    pub fn forget_fields(&mut self) {
+        if !self.is_full() {
+            self.fields.clear();
+            self.fields_of.clear();
+        }
+    }
+
+    fn write(&mut self, mut bytes: &[u8]) {
+        while !bytes.is_empty() {
+            let (frame, taken);
+            frame = &mut self.frame;
+            if frame.header_len < FRAME_HEADER {
+                (taken, bytes) = bytes.split_at(bytes.len().min(FRAME_HEADER - frame.header_len));
+                frame.header[frame.header_len..][..taken.len()].copy_from_slice(taken);
+                frame.header_len += taken.len();
+                if frame.header_len < FRAME_HEADER {
+                    return;
+                }
+                self.begin_frame();
+            } else {
+                (taken, bytes) = bytes.split_at(bytes.len().min(frame.payload_left));
+                frame.payload_left -= taken.len();
+                self.output.extend_from_slice(taken);
+            }
+            if self.frame.payload_left == 0 {
+                self.end_frame();
+            }
+        }
+    }
+
+    fn begin_frame(&mut self) {
+        let [l0, l1, l2, kind, mut flags, ..] = self.frame.header;
+        let (length, stream) = (u32::from_be_bytes([0, l0, l1, l2]) as usize, self.frame.stream());
+        self.frame.payload_left = length;
+        if kind == HEADERS
+            && let Some(at) = self.fields_of.iter().position(|(id, _)| *id == stream)
+            && let Some((_, fields)) = self.fields_of.remove(at)
+        {
+            // With only a status, `h2`'s block is a few bytes: it has END_HEADERS set, and no padding.
+            let split = fields.end.min(fields.start + MAX_PAYLOAD - length);
+            (self.frame.fitting, self.frame.following) = (fields.start..split, split..fields.end);
+            if split < fields.end {
+                flags &= !END_HEADERS;
+            }
+        }
+        write_header(&mut self.output, length + self.frame.fitting.len(), kind, flags, stream);
+    }
+
+    fn end_frame(&mut self) {
+        let frame = std::mem::take(&mut self.frame);
+        let stream = frame.stream();
+        self.output.extend_from_slice(&self.fields[frame.fitting]);
+        let mut chunks = self.fields[frame.following].chunks(MAX_PAYLOAD);
+        while let Some(chunk) = chunks.next() {
+            let flags = if chunks.len() == 0 { END_HEADERS } else { 0 };
+            write_header(&mut self.output, chunk.len(), CONTINUATION, flags, stream);
+            self.output.extend_from_slice(chunk);
+        }
+    }
+}
+
+impl Frame {
+    fn stream(&self) -> u32 {
+        let [.., s0, s1, s2, s3] = self.header;
+        u32::from_be_bytes([s0, s1, s2, s3])
+    }
+}
+
+fn write_header(output: &mut Vec<u8>, length: usize, kind: u8, flags: u8, stream: u32) {
+    let ([_, l0, l1, l2], [s0, s1, s2, s3]) = ((length as u32).to_be_bytes(), stream.to_be_bytes());
+    output.extend_from_slice(&[l0, l1, l2, kind, flags, s0, s1, s2, s3]);
+}
+
+/// `h2`'s end of the buffers.
+pub struct Wire(pub Rc<RefCell<Buffers>>);
+
+impl AsyncRead for Wire {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        _: &mut Context<'_>,
+        into: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let Buffers { input, consumed, .. } = &mut *self.0.borrow_mut();
+        let count = into.remaining().min(input.len() - *consumed);
+        if count == 0 {
+            return Poll::Pending;
+        }
+        into.put_slice(&input[*consumed..][..count]);
+        *consumed += count;
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for Wire {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(context, &[IoSlice::new(bytes)])
+    }
+
+    fn poll_write_vectored(
+        self: Pin<&mut Self>,
+        _: &mut Context<'_>,
+        parts: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        let mut buffers = self.0.borrow_mut();
+        if buffers.is_full() {
+            return Poll::Pending;
+        }
+        Poll::Ready(Ok(parts
+            .iter()
+            .inspect(|part| buffers.write(part))
+            .map(|part| part.len())
+            .sum()))
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn frames(frames: &[(u8, u8, u32, &[u8])]) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        for &(kind, flags, stream, payload) in frames {
+            write_header(&mut bytes, payload.len(), kind, flags, stream);
+            bytes.extend_from_slice(payload);
+        }
+        bytes
+    }
+
+    #[test]
+    fn fields_join_their_own_headers_frame_however_the_writes_are_split() {
+        let long = vec![b'x'; 2 * MAX_PAYLOAD];
+        let (data, empty) = ((0, 0, 1, &b"\0\0\x01\x01\x04\0\0\0\x03"[..]), (4, 1, 0, &b""[..]));
+        let written = frames(&[
+            empty,
+            (HEADERS, 4, 1, b"s"),
+            data,
+            (HEADERS, 4, 7, b"s"),
+            (HEADERS, 5, 3, b"s"),
+        ]);
+        let expected = frames(&[
+            empty,
+            (HEADERS, 4, 1, b"sone"),
+            data,
+            (HEADERS, 4, 7, b"s"),
+            (HEADERS, 1, 3, &[b"s", &long[..MAX_PAYLOAD - 1]].concat()),
+            (CONTINUATION, 0, 3, &long[..MAX_PAYLOAD]),
+            (CONTINUATION, END_HEADERS, 3, b"x"),
+        ]);
+        for size in 1..=written.len() {
+            let mut buffers = Buffers::default();
+            for (stream, fields) in [(5, &b"reset"[..]), (3, &long), (1, b"one")] {
+                buffers.add_fields(stream, |out| out.extend_from_slice(fields));
+            }
+            written.chunks(size).for_each(|chunk| buffers.write(chunk));
+            assert!(buffers.output == expected, "in writes of {size}");
+        }
+    }
+}
