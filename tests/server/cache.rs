@@ -17,8 +17,12 @@ fn files_that_stay_hot_are_sent_right_and_still_change_at_once() {
     let setup = Setup::new().file("ten.txt", TEN).tls();
     let files = [64 * KIB + 1, MIB].map(|size| (format!("/{size}"), noise(1, size)));
     let server = files.iter().fold(setup, |setup, (to, old)| setup.file(&to[1..], old)).start();
+    let mut crowd = server.client(Protocol::Http1);
     wait_until("a snapshot of each file", || {
-        files.iter().for_each(|(target, old)| _ = server.get(target).serves(old));
+        for (target, old) in &files {
+            crowd.send(&Request::get(target)).serves(old);
+            (0..200).for_each(|_| _ = crowd.send(&Request::head(target)).has_status(200));
+        }
         snapshots(&server) == files.len()
     });
 
