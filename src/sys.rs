@@ -1,4 +1,7 @@
 //! Safe wrappers over the system calls that the standard library and socket2 lack. All our `unsafe` is here.
+//!
+//! The calls that every request makes go through `syscall`. In a process with threads, glibc's own wrappers
+//! pay two atomic operations each for a kind of thread cancellation that Rust does not have.
 
 #![allow(unsafe_code, reason = "this module is the one place for it")]
 
@@ -9,6 +12,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::ptr;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use smallvec::SmallVec;
@@ -41,6 +45,7 @@ fn c_path(path: impl AsRef<Path>) -> io::Result<SmallVec<[u8; 256]>> {
     Ok(bytes)
 }
 
+const NULL: *const u8 = ptr::null();
 const READ_FLAGS: i32 = libc::O_RDONLY | libc::O_NONBLOCK | libc::O_NOCTTY | libc::O_CLOEXEC;
 
 const DIRECTORY_FLAGS: i32 = libc::O_PATH | libc::O_DIRECTORY | libc::O_CLOEXEC;
@@ -92,9 +97,10 @@ fn open_by_steps(path: &Path, flags: i32) -> io::Result<OwnedFd> {
 fn open_name(directory: RawFd, name: &OsStr, flags: i32) -> io::Result<OwnedFd> {
     let name = c_path(name)?;
     // SAFETY: `name` is a C string that outlives the call.
-    new_descriptor(|| unsafe {
-        libc::openat(directory, name.as_ptr().cast(), flags | libc::O_NOFOLLOW)
-    })
+    let call = || unsafe {
+        libc::syscall(libc::SYS_openat, directory, name.as_ptr(), flags | libc::O_NOFOLLOW)
+    };
+    new_descriptor(|| call() as RawFd)
 }
 
 /// The standard library's `metadata` uses `statx`, which costs twice as much.
@@ -141,12 +147,25 @@ pub fn seek_data(file: BorrowedFd<'_>) -> io::Result<()> {
 }
 
 /// Appends up to `count` bytes from a socket, without first zeroing the room for them.
-pub fn receive(socket: &socket2::Socket, buffer: &mut Vec<u8>, count: usize) -> io::Result<usize> {
+pub fn receive(socket: BorrowedFd<'_>, buffer: &mut Vec<u8>, count: usize) -> io::Result<usize> {
     buffer.reserve(count);
-    let received = socket.recv(&mut buffer.spare_capacity_mut()[..count])?;
-    // SAFETY: `recv` has initialised that many bytes.
+    let (fd, room) = (socket.as_raw_fd(), buffer.spare_capacity_mut().as_mut_ptr());
+    // SAFETY: `room` has space for `count` bytes, and the address may be null.
+    let received =
+        checked(|| unsafe { libc::syscall(libc::SYS_recvfrom, fd, room, count, 0, NULL, NULL) })?
+            as usize;
+    // SAFETY: the kernel has written that many bytes there.
     unsafe { buffer.set_len(buffer.len() + received) };
     Ok(received)
+}
+
+pub fn send(socket: BorrowedFd<'_>, bytes: &[u8], flags: i32) -> io::Result<usize> {
+    let fd = socket.as_raw_fd();
+    // SAFETY: the pointer and length come from one slice, and the address may be null.
+    let call = || unsafe {
+        libc::syscall(libc::SYS_sendto, fd, bytes.as_ptr(), bytes.len(), flags, NULL, 0)
+    };
+    checked(call).map(|sent| sent as usize)
 }
 
 /// An immutable copy of some bytes that can be both read as memory and passed to `sendfile`.
@@ -313,6 +332,12 @@ pub fn schedule_as_batch() {
     unsafe { libc::sched_setscheduler(0, libc::SCHED_BATCH, &std::mem::zeroed()) };
 }
 
+/// Counters that take no memory until they are written to.
+pub fn zeroed_counters(count: usize) -> Box<[AtomicU64]> {
+    // SAFETY: all zeroes is a valid `AtomicU64`.
+    unsafe { Box::new_zeroed_slice(count).assume_init() }
+}
+
 /// Has the allocator keep and reuse large buffers. Left alone, glibc hands each one back to the kernel and
 /// then pays a fault for every page of the next.
 pub fn tune_allocator(arenas: usize) {
@@ -392,8 +417,8 @@ pub fn become_user(user: &User) -> io::Result<()> {
 
 /// The sockets that systemd passed to this process, with their names. Only the first call gets them.
 pub fn inherited_sockets() -> io::Result<Vec<(OwnedFd, String)>> {
-    static TAKEN: std::sync::atomic::AtomicBool = std::sync::atomic::AtomicBool::new(false);
-    if TAKEN.swap(true, std::sync::atomic::Ordering::Relaxed) {
+    static TAKEN: AtomicBool = AtomicBool::new(false);
+    if TAKEN.swap(true, Ordering::Relaxed) {
         return Ok(Vec::new());
     }
     // SAFETY: systemd hands these descriptors to this process alone, and `TAKEN` keeps us from claiming them twice.

@@ -7,7 +7,7 @@ use std::os::unix::fs::FileExt;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::{Duration, UNIX_EPOCH};
 
-use xxhash_rust::xxh3::xxh3_64;
+use twox_hash::XxHash3_64;
 
 use super::gate::Seat;
 use super::resolve::Opened;
@@ -82,7 +82,11 @@ impl Loaded {
             if fits_in_memory(stamp.len) {
                 return Ok(Self::in_memory(bytes, stamp));
             }
-            (stamp, head::quoted_hash(&bytes), bytes.chunks(BLOCK).map(xxh3_64).collect())
+            (
+                stamp,
+                head::quoted_hash(&bytes),
+                bytes.chunks(BLOCK).map(XxHash3_64::oneshot).collect(),
+            )
         };
         let storage = Arc::clone(storage);
         let close =
@@ -148,7 +152,7 @@ pub fn short_read() -> io::Error {
 }
 
 pub fn first_block_hash(file: &File) -> io::Result<u64> {
-    read_up_to(file.as_fd(), 0, BLOCK).map(|block| xxh3_64(&block))
+    read_up_to(file.as_fd(), 0, BLOCK).map(|block| XxHash3_64::oneshot(&block))
 }
 
 /// Reads a piece from its start, wherever it is.

@@ -78,7 +78,7 @@ impl Read {
             start - skipped as u64..end.next_multiple_of(BLOCK as u64).min(self.file.stamp.len),
         )?;
         let mut blocks = bytes.chunks(BLOCK).zip(&self.file.block_hashes[first_block..]);
-        match blocks.all(|(block, &hash)| xxhash_rust::xxh3::xxh3_64(block) == hash) {
+        match blocks.all(|(block, &hash)| twox_hash::XxHash3_64::oneshot(block) == hash) {
             true => Ok(Memory::counted(bytes[skipped..][..(end - start) as usize].to_vec()).bytes),
             false => Err(rewritten()),
         }

@@ -142,7 +142,7 @@ fn read(files: &Certificate) -> Result<[Vec<u8>; 2], Error> {
 }
 
 fn fingerprint(contents: &[Vec<u8>; 2]) -> u64 {
-    xxhash_rust::xxh3::xxh3_64(&contents.concat())
+    twox_hash::XxHash3_64::oneshot(&contents.concat())
 }
 
 fn parse(files: &Certificate, contents: &[Vec<u8>; 2]) -> Result<Arc<CertifiedKey>, Error> {

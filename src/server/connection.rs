@@ -187,7 +187,8 @@ impl Connection {
                 self.link.socket.send(NOT_TLS)?;
                 return self.begin_lingering(desk);
             }
-            self.link.tls = Some(Box::new(Tls::new(&desk.shared.tls)?));
+            let config = desk.shared.tls.as_ref().ok_or(io::ErrorKind::Unsupported)?;
+            self.link.tls = Some(Box::new(Tls::new(config)?));
         }
         let mut input = self.decrypt(received, &mut scratch.decrypted, desk.now)?;
 

@@ -15,7 +15,6 @@ use crate::clock::Moment;
 /// How many of the longest idle one search remembers, so that a full server does not search at every accept.
 const IDLE_BATCH: usize = 256;
 
-#[derive(Default)]
 pub struct Connections {
     slots: Slab<Connection>,
     ready: Vec<usize>,
@@ -28,6 +27,19 @@ pub struct Connections {
 }
 
 impl Connections {
+    /// Room that is never used takes no memory, whereas growing would leave the old room behind.
+    pub fn new(expected: usize) -> Self {
+        let (ready, spare, next_sweep, rest_until, idle) = Default::default();
+        Self {
+            slots: Slab::with_capacity(expected.min(1 << 16)),
+            ready,
+            spare,
+            next_sweep,
+            rest_until,
+            idle,
+        }
+    }
+
     pub fn insert(&mut self, connection: Connection) {
         let slot = self.slots.insert(connection);
         self.wake(slot);

@@ -116,7 +116,8 @@ impl EventLoop {
             .into_iter()
             .map(|listener| Some(Entrance { listener, due: Moment::NEVER }))
             .collect();
-        let (connections, input, readers, scratch) = Default::default();
+        let connections = Connections::new(desk.shared.descriptor_limit);
+        let (input, readers, scratch) = Default::default();
         Ok(Self {
             poll,
             tempo: Tempo::new(desk.shared.storage.cores),

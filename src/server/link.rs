@@ -4,6 +4,7 @@
 
 use std::io::{self, IoSlice};
 use std::num::NonZeroUsize;
+use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -93,7 +94,7 @@ impl Link {
 
     /// Makes one read.
     pub fn receive(&mut self, buffer: &mut Vec<u8>) -> io::Result<()> {
-        match sys::receive(&self.socket, buffer, READ_SIZE) {
+        match sys::receive(self.socket.as_fd(), buffer, READ_SIZE) {
             Ok(0) => self.input = Input::Ended,
             Ok(count) if count < READ_SIZE && self.input == Input::Ready => {
                 self.input = Input::Drained
@@ -133,8 +134,7 @@ impl Link {
             else {
                 return Ok(None);
             };
-            let sent =
-                self.socket.sendfile(&std::os::fd::AsFd::as_fd(snapshot), offset, Some(count));
+            let sent = self.socket.sendfile(&snapshot.as_fd(), offset, Some(count));
             return self.account(sent, pace).map(|sent| (sent > 0).then_some(sent));
         }
         let sent = self.send(out, &body.bytes[..length], false, pace)?;
@@ -205,7 +205,7 @@ impl Link {
         let flags = libc::MSG_NOSIGNAL | if more_follows { libc::MSG_MORE } else { 0 };
         let sent = match &mut self.tls {
             Some(tls) => tls.encrypt(&parts),
-            None if second.is_empty() => self.socket.send_with_flags(first, flags),
+            None if second.is_empty() => sys::send(self.socket.as_fd(), first, flags),
             None => self.socket.send_vectored_with_flags(&parts, flags),
         };
         self.account(sent, pace)

@@ -32,6 +32,7 @@ pub use prepare::{check, prepare_sites};
 use crate::config::{Config, Sources};
 use crate::error::Error;
 use crate::observe::events::{self, Escaped};
+use crate::site::Channel;
 use crate::sys;
 
 /// Serves until a signal says to stop.
@@ -56,8 +57,10 @@ pub fn run(sources: Sources) -> Result<ExitCode, Error> {
     }
 
     let control = control::Control::new().map_err(cannot_start)?;
-    let tls = tls::config(Arc::clone(&certificates))
-        .map_err(|error| Error::new(format!("cannot set up TLS: {error}")))?;
+    let has_tls =
+        listeners.iter().any(|listener| listener.service == listen::Service::Files(Channel::Tls));
+    let tls = has_tls.then(|| tls::config(Arc::clone(&certificates))).transpose();
+    let tls = tls.map_err(|error| Error::new(format!("cannot set up TLS: {error}")))?;
     let settings = Arc::new(shared::Settings::new(config));
     let polls = (0..settings.config.loops)
         .map(|_| mio::Poll::new())

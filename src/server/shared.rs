@@ -37,7 +37,7 @@ pub struct Shared {
     pub storage: Arc<Storage>,
     pub cache: Cache,
     pub admission: Admission,
-    pub tls: Arc<rustls::ServerConfig>,
+    pub tls: Option<Arc<rustls::ServerConfig>>,
     pub access_log: Arc<Sink>,
     pub event_log: Arc<Sink>,
     /// By loop.
@@ -54,7 +54,7 @@ impl Shared {
     pub fn new(
         settings: &Arc<Settings>,
         polls: &[Poll],
-        tls: Arc<rustls::ServerConfig>,
+        tls: Option<Arc<rustls::ServerConfig>>,
         access_log: Destination,
         descriptor_limit: usize,
     ) -> io::Result<Arc<Self>> {

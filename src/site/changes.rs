@@ -8,13 +8,14 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use smallvec::SmallVec;
 
 use crate::clock::Moment;
+use crate::sys;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Slot(u16);
 
 impl Slot {
     pub fn of(watch: i32, name: &[u8]) -> Self {
-        Self(xxhash_rust::xxh3::xxh3_64_with_seed(name, watch as u64) as u16)
+        Self(twox_hash::XxHash3_64::oneshot_with_seed(watch as u64, name) as u16)
     }
 
     /// Stands for every name in the directory.
@@ -43,7 +44,7 @@ pub struct Changes {
 
 impl Default for Changes {
     fn default() -> Self {
-        let slots = (0..=u16::MAX).map(|_| AtomicU64::new(0)).collect();
+        let slots = sys::zeroed_counters(1 << u16::BITS);
         Self { epoch: AtomicU64::new(0), lost: AtomicU64::new(0), slots }
     }
 }

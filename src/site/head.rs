@@ -202,7 +202,8 @@ pub fn stamp_tag(stamp: &Stamp, mode: EtagMode) -> String {
 
 pub fn quoted_hash(bytes: &[u8]) -> String {
     let mut tag = String::with_capacity(18);
-    write!(tag, "\"{:016x}\"", xxhash_rust::xxh3::xxh3_64(bytes)).expect("a string takes any text");
+    write!(tag, "\"{:016x}\"", twox_hash::XxHash3_64::oneshot(bytes))
+        .expect("a string takes any text");
     tag
 }
 
