@@ -1,14 +1,16 @@
 //! `--max-connections`, `--max-connections-per-ip` and `--limit-rate`.
 
-use std::io::{Read, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{Ipv4Addr, SocketAddr};
+use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
+use rustls::StreamOwned;
 use socket2::{Domain, Socket, Type};
 
-use crate::kit::{LARGE, Usage, ask, during, is_silent};
+use crate::kit::{LARGE, Usage, ask, during, is_silent, session};
 use crate::support::{
-    Connection, KIB, PATIENCE, Protocol, Request, Server, Setup, is_cut, noise, wait_until,
+    Connection, KIB, PATIENCE, Protocol, Request, Server, Setup, is_cut, noise, tls, wait_until,
 };
 
 fn served(server: &Server) -> Connection {
@@ -52,6 +54,28 @@ fn downloads_are_not_cut_to_make_room() {
         download.finish().unwrap().serves(&large);
     }
     newcomer.reply().serves("a");
+}
+
+/// A Unix socket holds a fixed 200 KiB or so, which leaves the end of these files in the TLS layer.
+#[test]
+fn response_whose_end_waits_in_the_tls_layer_is_not_cut_to_make_room() {
+    for size in [240 * KIB, 280 * KIB, 320 * KIB] {
+        let content = noise(1, size);
+        let setup = Setup::new().file("file", &content).args(["--listen", "unix:socket"]);
+        let server = setup.args(["--tls-self-signed", "--max-connections", "1"]).start();
+        let connect = || UnixStream::connect(server.home.join("socket")).unwrap();
+        let mut stream = StreamOwned::new(session(tls::client_config(&[])), connect());
+        stream.sock.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.write_all(Request::get("/file").to_http1().as_bytes()).unwrap();
+        let mut lines = BufReader::new(&mut stream);
+        assert!(lines.by_ref().lines().any(|line| line.unwrap().is_empty()));
+        let _newcomer = connect();
+        // Nothing shows that the server has seen the newcomer and let it wait.
+        std::thread::sleep(Duration::from_millis(300));
+        let mut body = vec![0; size];
+        lines.read_exact(&mut body).unwrap();
+        assert!(body == content);
+    }
 }
 
 #[test]

@@ -2,8 +2,13 @@
 //!
 //! Nothing is timed here: a request must be answered while the others demonstrably still wait.
 
+use std::io;
+use std::time::Duration;
+
 use crate::faulty_fs::{Call, Fault, FaultyFs, endless_file};
-use crate::kit::{COLD_SIZE, LARGE, ask, ask_many, is_silent, lines_with, mount, patient};
+use crate::kit::{
+    COLD_SIZE, LARGE, ask, ask_many, is_silent, lines_with, mount, patient, timed_out,
+};
 use crate::support::{Connection, Protocol, Request, Server, Setup, noise, wait_until};
 
 /// Hangs the storage, and leaves far more requests waiting for it than there are workers.
@@ -105,6 +110,29 @@ fn two_hung_roots_leave_workers_for_a_third() {
     let _on_first = pile_up(&server, &first, &Call::ALL, "/first/");
     second.inject(&Call::ALL, Fault::Hang);
     only_they_wait(&server, &second, ask_many(&server, "/second/", 200));
+}
+
+#[test]
+#[ignore = "needs FUSE"]
+fn look_ups_checks_and_a_download_on_one_hung_root_leave_a_worker() {
+    let setup = patient(8).config("[[mount]]\nprefix = '/files'\nroot = 'nfs'");
+    let storage = mount(&setup, "../nfs");
+    storage.put("large", noise(1, LARGE));
+    let server = setup.start();
+    (0..8).for_each(|n| _ = server.get(&format!("/files/cold/hot{n}")).has_status(200));
+    let mut download = ask(&server, "/files/large");
+    download.download(false).unwrap().head.has_status(200);
+    // The cached files become due for a check.
+    std::thread::sleep(Duration::from_millis(1100));
+
+    // All three kinds of work arrive before the storage counts as slow.
+    storage.inject(&Call::ALL, Fault::Hang);
+    let _look_ups = ask_many(&server, "/files/cold/", 20);
+    let _checks = ask_many(&server, "/files/cold/hot", 8);
+    download.socket().set_read_timeout(Some(Duration::from_millis(300))).unwrap();
+    assert!(io::copy(&mut download, &mut io::sink()).is_err_and(|error| timed_out(&error)));
+    server.wait_for_line("is stuck");
+    serves_new_local_files(&server);
 }
 
 /// Runs `check` while requests for `/nfs{prefix}N` are stuck.

@@ -84,3 +84,18 @@ fn every_loop_finishes_its_downloads_at_shutdown() {
     drop(connections);
     server.wait_for_exit().succeeded();
 }
+
+#[test]
+fn requests_in_the_backlog_at_shutdown_are_answered() {
+    for _ in 0..5 {
+        let mut server = four_loops().start();
+        server.signal("STOP");
+        let waiting: Vec<_> = (0..100).map(|_| ask(&server, "/a")).collect();
+        server.signal("TERM");
+        server.signal("CONT");
+        for mut connection in waiting {
+            connection.reply().serves("a");
+        }
+        server.wait_for_exit().succeeded();
+    }
+}

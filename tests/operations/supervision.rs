@@ -140,6 +140,24 @@ fn unix_socket_is_taken_over_only_from_a_dead_server() {
     assert_eq!(setup.home.read("socket"), b"a file");
 }
 
+#[test]
+fn draining_server_leaves_the_unix_socket_of_its_successor() {
+    let setup = on_unix_socket().file("large", noise(1, LARGE)).args(["--drain-timeout", "10m"]);
+    let path = setup.home.join("socket");
+    let mut old = setup.start();
+    let mut download = UnixStream::connect(&path).unwrap();
+    download.set_read_timeout(Some(PATIENCE)).unwrap();
+    download.write_all(b"GET /large HTTP/1.0\r\n\r\n").unwrap();
+    download.read_exact(&mut [0]).unwrap();
+    old.signal("TERM");
+    wait_until("the listener to close", || UnixStream::connect(&path).is_err());
+    let new = setup.start();
+    assert!(old.is_running());
+    drop(download);
+    old.wait_for_exit().succeeded();
+    assert!(fetch_over_unix_socket(&new, "/a").ends_with(b"\r\n\r\na"));
+}
+
 fn as_pid_1() -> Server {
     let unshare = ["unshare", "--map-root-user", "--pid", "--fork", "--kill-child"];
     let setup = site().file("large", noise(1, LARGE)).args(["--drain-timeout", "10m"]);

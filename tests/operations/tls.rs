@@ -93,6 +93,27 @@ fn redirect_listener_serves_only_acme_challenges() {
 }
 
 #[test]
+fn acme_tokens_pass_rules_for_the_whole_site_but_links_among_them_do_not() {
+    let password = "[[auth]]\nhtpasswd = 'users'\n";
+    let catch_all = "[[redirect]]\nfrom = '/*'\nto = 'https://b.test/$1'\n";
+    for rules in [password.to_owned(), [password, catch_all].concat()] {
+        let setup = Setup::new()
+            .file("secret", "secret")
+            .file(".well-known/acme-challenge/token", "proof")
+            .args(["--tls-self-signed", "--redirect-http", "127.0.0.1:0"]);
+        setup.home.write("users", format!("a:{}\n", bcrypt::hash("b", 4).unwrap()));
+        setup.root.link(".well-known/acme-challenge/link", "../../secret");
+        let server = setup.config(&rules).start();
+        let mut client = Client::new(server.announced("redirecting on http://"), Protocol::Http1);
+        client.get("/.well-known/acme-challenge/token").serves("proof");
+        let link = Request::get("/.well-known/acme-challenge/link");
+        for request in [link.clone(), link.header("Authorization", "Basic YTpi")] {
+            client.send(&request).has_status(403).lacks_header("www-authenticate");
+        }
+    }
+}
+
+#[test]
 fn hsts_is_sent_when_set_and_only_over_tls() {
     const HSTS: &str = "strict-transport-security";
     let setup = Setup::new().file("a", "a").tls();

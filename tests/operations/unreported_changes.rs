@@ -1,10 +1,11 @@
 //! Changes of which the kernel says nothing show within about a second.
 
+use std::io::Write;
 use std::time::Duration;
 
 use crate::faulty_fs::Call;
 use crate::kit::{failing_call, mount};
-use crate::support::{Reply, Server, Setup};
+use crate::support::{MIB, Protocol, Reply, Request, Server, Setup, noise};
 
 /// The second that an entry may be behind, and a little for the clock.
 fn after_a_second(server: &Server, target: &str, is_new: impl Fn(&Reply) -> bool) {
@@ -63,6 +64,26 @@ fn write_through_a_hard_link_outside_the_root_shows() {
         elsewhere.write("link", version);
         after_a_second(&server, "/file", |reply| reply.body == version.as_bytes());
     }
+}
+
+/// An entry is served while its check waits for storage, and compressing must not pass for that.
+#[test]
+fn file_that_is_slow_to_compress_is_not_served_stale() {
+    let old: Vec<u8> = noise(1, 4 * MIB).iter().map(|byte| b'a' + byte % 16).collect();
+    let request = Request::get("/a.js").header("Accept-Encoding", "gzip");
+    let first_reply_is_new = |_| {
+        let setup = Setup::new().file("a.js", &old);
+        let elsewhere = setup.home.dir("elsewhere");
+        std::fs::hard_link(setup.root.join("a.js"), elsewhere.join("link")).unwrap();
+        let server = setup.start();
+        let mut client = server.client(Protocol::Http1);
+        client.send(&request).has_header("content-encoding", "gzip");
+        elsewhere.edit("link").write_all(b"NEW").unwrap();
+        std::thread::sleep(Duration::from_millis(1100));
+        client.send(&request).has_status(200).decoded() == [b"NEW", &old[3..]].concat()
+    };
+    // A busy machine can make any one check slow, but compressing would make them all slow.
+    assert!((0..3).any(first_reply_is_new), "the old content came each time");
 }
 
 #[test]

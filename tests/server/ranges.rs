@@ -10,6 +10,11 @@ fn ask(way: &mut Way, target: &str, range: &str) -> Reply {
     way.get_with(target, &[("Range", range)])
 }
 
+fn range_header(ranges: &[(usize, usize)]) -> String {
+    let ranges: Vec<_> = ranges.iter().map(|(first, last)| format!("{first}-{last}")).collect();
+    format!("bytes={}", ranges.join(","))
+}
+
 #[track_caller]
 fn assert_part(reply: &Reply, content: &[u8], first: usize, last: usize) {
     reply
@@ -144,13 +149,30 @@ fn parts_of_large_files_arrive_whole() {
 }
 
 #[test]
+fn many_small_parts_among_large_ones_arrive_whole() {
+    let content = noise(5, 3 * MIB);
+    let mut next = 0;
+    let ranges: Vec<_> = (0..150)
+        .map(|n| {
+            let (first, length) = (next, if n % 40 == 20 { 400 * KIB } else { 1 + n * 37 });
+            next += length + 1000;
+            (first, first + length - 1)
+        })
+        .collect();
+    every_way(
+        |setup| setup.file("a.pdf", &content),
+        |way| {
+            let reply = ask(way, "/a.pdf", &range_header(&ranges));
+            assert_parts(&reply, &content, "application/pdf", &ranges);
+        },
+    );
+}
+
+#[test]
 fn too_many_or_overlapping_ranges_get_the_plain_file() {
     let content = noise(4, 100 * KIB);
     let spaced = |count| (0..count).map(|i| (i * 400, i * 400)).collect::<Vec<(usize, usize)>>();
-    let header = |count| {
-        let ranges: Vec<_> = spaced(count).iter().map(|(a, b)| format!("{a}-{b}")).collect();
-        format!("bytes={}", ranges.join(","))
-    };
+    let header = |count| range_header(&spaced(count));
     every_way(
         |setup| setup.file("a.pdf", &content),
         |way| {

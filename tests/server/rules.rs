@@ -163,3 +163,17 @@ fn a_base_path_moves_the_site_and_its_rules() {
         },
     );
 }
+
+#[test]
+fn headers_larger_than_an_http2_frame_arrive_whole() {
+    // Header compression cannot shorten this character.
+    let value = "~".repeat(40_000);
+    every_way(
+        |setup| setup.args(["--header", &format!("X-Large: {value}")]),
+        |way| {
+            for _ in 0..2 {
+                way.get("/ten.txt").serves(TEN).has_header("x-large", &value);
+            }
+        },
+    );
+}
