@@ -126,7 +126,6 @@ impl Search<'_> {
             _ if !storage.budget.has_funds() || memory_is_tight(self.lookup.cache_size) => false,
             // A long one never waits for its turn: the plain file would arrive sooner.
             true => !seat.is_in_reserve(),
-
             false => seat.change_class(Class::Compression).map(|()| true)?,
         };
         Ok(if may_run {

@@ -63,3 +63,31 @@ impl Budget {
         account
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn work_is_paid_for_and_only_time_refills_the_account() {
+        let budget = Budget { seconds_per_second: 0.0, ..Budget::new(1, 8) };
+        budget.settled().seconds = 0.001;
+        assert!(budget.has_funds());
+        budget.spend(|| {
+            let until = sys::thread_cpu_time() + std::time::Duration::from_millis(2);
+            while sys::thread_cpu_time() < until {}
+        });
+        assert!(!budget.has_funds());
+
+        let budget = Budget { seconds_per_second: 1e9, ..budget };
+        while !budget.has_funds() {}
+        assert!(budget.settled().seconds <= BURST);
+    }
+
+    #[test]
+    fn long_work_that_finds_no_place_is_not_run() {
+        let budget = Budget::new(2, 8);
+        assert_eq!(budget.spend_if_free(|| budget.spend_if_free(|| ())), Some(None));
+        assert_eq!(budget.spend_if_free(|| ()), Some(()));
+    }
+}

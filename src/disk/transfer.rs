@@ -44,6 +44,8 @@ impl Send {
                 Ok(0) => return Err(short_read()),
                 Ok(sent) => offset += sent as u64,
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
+                // FUSE gives up a read when a signal comes, whatever the handler asked for.
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
                 Err(error) => return Err(error),
             }
         }

@@ -68,6 +68,12 @@ enum Protocol {
     },
 }
 
+impl Protocol {
+    fn at_rest(http1: &Http1) -> Self {
+        if http1.has_answered { Self::Idle } else { Self::New }
+    }
+}
+
 pub struct Connection {
     pub link: Link,
     pub client: Client,
@@ -206,19 +212,19 @@ impl Connection {
                 Protocol::Http1(http1) => {
                     let next = http1.take_turn(input, &mut turn);
                     if http1.is_idle() {
-                        self.protocol =
-                            if http1.has_answered { Protocol::Idle } else { Protocol::New };
+                        self.protocol = Protocol::at_rest(http1);
                     }
                     next
                 }
+                // Most requests are answered within the turn, so their state never leaves the stack.
                 resting => {
                     let mut http1 = Http1::new(matches!(resting, Protocol::Idle));
                     let next = http1.take_turn(input, &mut turn);
-                    match (http1.is_idle(), http1.has_answered) {
-                        (true, true) => *resting = Protocol::Idle,
-                        (true, false) => {}
-                        (false, _) => *resting = Protocol::Http1(Box::new(http1)),
-                    }
+                    *resting = if http1.is_idle() {
+                        Protocol::at_rest(&http1)
+                    } else {
+                        Protocol::Http1(Box::new(http1))
+                    };
                     next
                 }
             };
