@@ -1,6 +1,6 @@
 //! What must hold for any input to the parsers that we wrote. Each function panics if it does not.
 //!
-//! The seeded property tests beside this file and the fuzz targets in `tests/fuzz` both call them.
+//! The seeded property tests beside this file and the fuzz targets in `.ci/fuzz` both call them.
 
 #[cfg(test)]
 mod seeded;
