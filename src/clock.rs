@@ -1,8 +1,9 @@
 //! Time as plain values. The loop reads the clock once a turn and passes it down.
 
 use std::ops::{Add, Sub};
-use std::sync::LazyLock;
-use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use crate::sys;
 
 /// A point on the monotonic clock, in eight bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -14,9 +15,7 @@ impl Moment {
     pub const NEVER: Self = Self { micros: u64::MAX };
 
     pub fn now() -> Self {
-        static START: LazyLock<Instant> = LazyLock::new(Instant::now);
-        let elapsed = START.elapsed();
-        Self { micros: elapsed.as_secs() * 1_000_000 + u64::from(elapsed.subsec_micros()) }
+        Self::default() + sys::monotonic_time()
     }
 
     pub const fn from_micros(micros: u64) -> Self {
@@ -85,5 +84,5 @@ impl Date {
 }
 
 fn unix_seconds() -> u64 {
-    UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
+    sys::unix_time().as_secs()
 }

@@ -168,6 +168,17 @@ pub fn send(socket: BorrowedFd<'_>, bytes: &[u8], flags: i32) -> io::Result<usiz
     checked(call).map(|sent| sent as usize)
 }
 
+/// Has the kernel keep a new connection to itself until it has sent something, for up to a second.
+pub fn defer_accept(listener: BorrowedFd<'_>, is_on: bool) -> io::Result<()> {
+    let (fd, seconds) = (listener.as_raw_fd(), libc::c_int::from(is_on));
+    let (value, size) = ((&raw const seconds).cast(), size_of_val(&seconds) as libc::socklen_t);
+    // SAFETY: `value` points at `size` bytes that outlive the call.
+    checked(|| unsafe {
+        libc::setsockopt(fd, libc::IPPROTO_TCP, libc::TCP_DEFER_ACCEPT, value, size)
+    })
+    .map(drop)
+}
+
 /// An immutable copy of some bytes that can be both read as memory and passed to `sendfile`.
 #[derive(Debug)]
 pub struct Snapshot {
@@ -319,10 +330,22 @@ impl AsFd for Timer {
     }
 }
 
+pub fn monotonic_time() -> Duration {
+    read_clock(libc::CLOCK_MONOTONIC)
+}
+
+pub fn unix_time() -> Duration {
+    read_clock(libc::CLOCK_REALTIME)
+}
+
 pub fn thread_cpu_time() -> Duration {
+    read_clock(libc::CLOCK_THREAD_CPUTIME_ID)
+}
+
+fn read_clock(clock: libc::clockid_t) -> Duration {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: `time` outlives the call.
-    unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut time) };
+    unsafe { libc::clock_gettime(clock, &mut time) };
     Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 

@@ -87,14 +87,14 @@ impl Search<'_> {
                 }
             }
         }
-        let ours = same_source
-            .iter()
-            .flat_map(|file| file.representations())
-            .filter(|it| it.origin != Origin::Stored);
-        for (earlier, encoding) in ours.filter_map(|it| Some((it, it.encoding?))) {
-            let again =
-                || self.represent(&description, earlier.version(), earlier.origin, Some(encoding));
-            file.encoded[encoding as usize].get_or_insert_with(again);
+        for encoding in Encoding::ALL {
+            let ours = same_source
+                .and_then(|earlier| earlier.encoded(encoding))
+                .filter(|it| it.origin != Origin::Stored);
+            if let (Some(ours), None) = (ours, file.encoded(encoding)) {
+                file.encoded[encoding as usize] =
+                    Some(self.represent(&description, ours.version(), ours.origin, Some(encoding)));
+            }
         }
         // A check must end soon, since the old entry is served while it runs.
         if let Some(encoding) = file.lacks(accepted).filter(|_| !self.lookup.is_check) {

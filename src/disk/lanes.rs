@@ -6,7 +6,7 @@
 
 use std::collections::VecDeque;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use slab::Slab;
@@ -70,7 +70,7 @@ pub struct Occupant {
 pub struct Lanes {
     pub lanes: Slab<Lane>,
     /// The lanes of present mounts, longest path first.
-    mounted: Vec<usize>,
+    mounted: Vec<(PathBuf, usize)>,
     /// By worker.
     pub occupants: Vec<Option<Occupant>>,
     free: [usize; 2],
@@ -103,14 +103,14 @@ impl Lanes {
 
     pub fn lane_of(&self, path: &Path) -> usize {
         let path = path.as_os_str().as_bytes();
-        let holds = |mount: &MountPoint| {
-            let point = mount.path.as_os_str().as_bytes();
-            point == b"/"
-                || matches!(path.get(point.len()), None | Some(b'/')) && path.starts_with(point)
+        // The last byte rules out nearly every mount before a comparison does.
+        let holds = |point: &[u8]| {
+            let Some((start, rest)) = path.split_at_checked(point.len()) else { return false };
+            start.last() == point.last()
+                && (point == b"/" || matches!(rest.first(), None | Some(b'/')) && start == point)
         };
-        let found =
-            self.mounted.iter().find(|&&lane| self.lanes[lane].mount.as_ref().is_some_and(holds));
-        *found.expect("the root is always mounted")
+        let found = self.mounted.iter().find(|(point, _)| holds(point.as_os_str().as_bytes()));
+        found.expect("the root is always mounted").1
     }
 
     pub fn admit(&self, lane: usize, class: Class, now: Moment) -> Option<Tier> {
@@ -168,15 +168,19 @@ impl Lanes {
     pub fn set_mounts(&mut self, mounts: Vec<MountPoint>) {
         let known = self.lanes.iter().filter_map(|(id, lane)| Some((lane.mount.as_ref()?.id, id)));
         let known: foldhash::HashMap<_, _> = known.collect();
-        let lane_for = |mount: MountPoint| match known.get(&mount.id) {
+        let mut lane_for = |mount: MountPoint| match known.get(&mount.id) {
             Some(&lane) if self.lanes[lane].mount.as_ref() == Some(&mount) => lane,
             _ => self.lanes.insert(Lane { mount: Some(mount), ..Lane::default() }),
         };
-        self.mounted = mounts.into_iter().map(lane_for).collect();
+        self.mounted =
+            mounts.into_iter().map(|mount| (mount.path.clone(), lane_for(mount))).collect();
         self.lanes.retain(|id, lane| {
             let is_in_use = lane.running.iter().any(|&count| count > 0)
                 || lane.waiting.iter().any(|it| !it.is_empty());
-            id == COMPUTE_LANE || is_in_use || lane.stuck > 0 || self.mounted.contains(&id)
+            id == COMPUTE_LANE
+                || is_in_use
+                || lane.stuck > 0
+                || self.mounted.iter().any(|(_, lane)| *lane == id)
         });
     }
 }

@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::FileExt;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::Duration;
 
 use twox_hash::XxHash3_64;
 
@@ -108,7 +108,7 @@ pub fn settled_stamp(file: &File) -> io::Result<Stamp> {
 
 /// Reads a whole file, and again if it was written to meanwhile.
 fn read_steady(file: &File, mut before: Stamp) -> io::Result<(Vec<u8>, Stamp)> {
-    let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as i128;
+    let now = sys::unix_time().as_nanos() as i128;
     let mut may_be_changing = now - before.changed < JUST_CHANGED.as_nanos() as i128;
     for _ in 0..ATTEMPTS {
         if std::mem::replace(&mut may_be_changing, true) {

@@ -46,13 +46,15 @@ impl Lines {
     }
 
     /// The value must hold no line break. Parsers and the configuration refuse those; paths are percent-encoded.
+    #[inline]
     pub fn add(&mut self, name: &str, value: impl AsRef<[u8]>) -> &mut Self {
         let value = value.as_ref();
         debug_assert!(!value.contains(&b'\r') && !value.contains(&b'\n'));
         self.0.reserve(name.len() + value.len() + 4);
-        for part in [name.as_bytes(), b": ", value, b"\r\n"] {
-            self.0.extend_from_slice(part);
-        }
+        self.0.extend_from_slice(name.as_bytes());
+        self.0.extend_from_slice(b": ");
+        self.0.extend_from_slice(value);
+        self.0.extend_from_slice(b"\r\n");
         self
     }
 

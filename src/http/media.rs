@@ -1,8 +1,19 @@
 //! Media types by file extension, and which of them are worth compressing.
 
 use std::borrow::Cow;
+use std::sync::LazyLock;
+
+use super::fields::split_once;
 
 pub const UNKNOWN: &str = "application/octet-stream";
+
+/// mime_guess's table, hashed: its own search compares without case at every step.
+static GUESSES: LazyLock<foldhash::HashMap<&str, &str>> = LazyLock::new(|| {
+    let extensions = mime_guess::get_extensions("*", "*").unwrap_or_default().iter();
+    extensions
+        .filter_map(|&extension| Some((extension, mime_guess::from_ext(extension).first_raw()?)))
+        .collect()
+});
 
 /// The lower-case extension of the path's last segment; empty if it has none.
 pub fn extension(path: &[u8]) -> Cow<'_, str> {
@@ -38,7 +49,7 @@ pub fn for_extension(extension: &str) -> &'static str {
         "whl" => "application/zip",
         "mvt" => "application/vnd.mapbox-vector-tile",
         "pmtiles" => "application/vnd.pmtiles",
-        _ => mime_guess::from_ext(extension).first_raw().unwrap_or(UNKNOWN),
+        _ => GUESSES.get(extension).copied().unwrap_or(UNKNOWN),
     }
 }
 
@@ -61,18 +72,20 @@ pub enum Compressibility {
 }
 
 pub fn compressibility(media_type: &str) -> Compressibility {
-    let essence = media_type.split(';').next().unwrap_or_default().trim_end();
-    let (kind, subtype) = essence.split_once('/').unwrap_or_default();
-    match (kind, subtype.rsplit('+').next().unwrap_or_default()) {
-        ("text", _)
+    let media_type = media_type.as_bytes();
+    let essence =
+        split_once(media_type, b';').map_or(media_type, |(essence, _)| essence.trim_ascii());
+    let (kind, subtype) = split_once(essence, b'/').unwrap_or_default();
+    match (kind, split_once(subtype, b'+').map_or(subtype, |(_, syntax)| syntax)) {
+        (b"text", _)
         | (
             _,
-            "json" | "xml" | "yaml" | "toml" | "javascript" | "wasm" | "x-ndjson" | "x-sh"
-            | "vnd.apple.mpegurl",
+            b"json" | b"xml" | b"yaml" | b"toml" | b"javascript" | b"wasm" | b"x-ndjson" | b"x-sh",
         )
-        | ("font", "ttf" | "otf")
-        | ("image", "bmp" | "x-icon" | "vnd.microsoft.icon") => Compressibility::Good,
-        (_, "octet-stream" | "x-protobuf" | "vnd.mapbox-vector-tile") | ("model", _) => {
+        | (_, b"vnd.apple.mpegurl")
+        | (b"font", b"ttf" | b"otf")
+        | (b"image", b"bmp" | b"x-icon" | b"vnd.microsoft.icon") => Compressibility::Good,
+        (_, b"octet-stream" | b"x-protobuf" | b"vnd.mapbox-vector-tile") | (b"model", _) => {
             Compressibility::Unknown
         }
         _ => Compressibility::Poor,

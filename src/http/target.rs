@@ -94,12 +94,14 @@ pub fn rooted(rest: &str) -> Cow<'_, str> {
 
 /// The host of a well-formed `host[:port]` (RFC 9110 §7.2).
 pub fn host_of(authority: &[u8]) -> Option<&[u8]> {
-    let in_name = |byte: &u8| {
-        byte.is_ascii_alphanumeric()
-            || matches!(
-                byte,
-                b'-' | b'.' | b'_' | b'~' | b'%' | b'!' | b'$' | b'&'..=b',' | b';' | b'='
-            )
+    const IN_NAME: [bool; 256] = {
+        let (mut table, mut byte) = ([false; 256], 0);
+        while byte < 128u8 {
+            table[byte as usize] = byte.is_ascii_alphanumeric()
+                || matches!(byte, b'-' | b'.' | b'_' | b'~' | b'!' | b'$'..=b',' | b';' | b'=');
+            byte += 1;
+        }
+        table
     };
     let host_len = match authority.strip_prefix(b"[") {
         Some(bracketed) => {
@@ -107,7 +109,7 @@ pub fn host_of(authority: &[u8]) -> Option<&[u8]> {
             str::from_utf8(address).ok()?.parse::<std::net::Ipv6Addr>().ok()?;
             address.len() + 2
         }
-        None => authority.iter().take_while(|byte| in_name(byte)).count(),
+        None => authority.iter().take_while(|&&byte| IN_NAME[usize::from(byte)]).count(),
     };
     match authority.split_at(host_len) {
         (host, []) => Some(host),

@@ -16,7 +16,7 @@ use std::task::{Context, Poll};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 /// `h2` is told to wait once this much output has gathered.
-const MAX_OUTPUT: usize = 128 << 10;
+pub const MAX_OUTPUT: usize = 256 << 10;
 
 // RFC 9113 §4.1, §4.2, §6.2 and §6.10.
 const FRAME_HEADER: usize = 9;

@@ -18,6 +18,7 @@ use super::listen::Service;
 use super::tls::{self, Tls};
 use crate::clock::Moment;
 use crate::observe::events;
+use crate::proto::wire::MAX_OUTPUT;
 use crate::site::Channel;
 
 /// A closing connection reads on until the client has been silent for this long, or for the header timeout.
@@ -262,7 +263,8 @@ impl Connection {
 
     fn start_http2(&mut self, now: Moment) {
         // What waits in the kernel can no longer be overtaken by a small response, so keep that short.
-        self.link.socket.set_tcp_notsent_lowat(128 << 10).ok();
+        self.link.socket.set_tcp_notsent_lowat(MAX_OUTPUT as u32).ok();
+        self.link.tls.iter_mut().for_each(|tls| tls.set_buffer(MAX_OUTPUT));
         self.protocol = Protocol::Http2(Box::new(Http2::new(now)));
     }
 

@@ -17,6 +17,7 @@ use super::connection::{Connection, Next, Scratch};
 use super::connections::Connections;
 use super::control::Alarm;
 use super::desk::Desk;
+use super::entrance::Entrance;
 use super::link::READ_SIZE;
 use super::listen::{Listener, Service};
 use super::shared::{Message, Shared};
@@ -66,12 +67,6 @@ pub fn spawn(
     outcome.recv().map_err(io::Error::other)?
 }
 
-struct Entrance {
-    listener: Listener,
-    /// When to accept next. `NEVER` once the backlog has been found empty.
-    due: Moment,
-}
-
 struct EventLoop {
     poll: Poll,
     desk: Desk,
@@ -112,10 +107,8 @@ impl EventLoop {
             fd.map(|fd| registry.register(&mut SourceFd(&fd.as_raw_fd()), token, interest))
                 .transpose()?;
         }
-        let entrances = listeners
-            .into_iter()
-            .map(|listener| Some(Entrance { listener, due: Moment::NEVER }))
-            .collect();
+        let entrances =
+            listeners.into_iter().map(|listener| Some(Entrance::new(listener))).collect();
         let connections = Connections::new(desk.shared.descriptor_limit);
         let (input, readers, scratch) = Default::default();
         Ok(Self {
@@ -248,6 +241,7 @@ impl EventLoop {
                         false => shared.mailboxes[chosen].send(Message::Adopt(arrival)),
                     }
                     evicted.flatten().into_iter().for_each(|slot| self.close(slot));
+                    self.entrances[index].iter_mut().for_each(|entrance| entrance.count(now));
                 }
                 Ok(None) => {}
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Moment::NEVER,

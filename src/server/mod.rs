@@ -8,6 +8,7 @@ mod connections;
 mod control;
 mod desk;
 mod download;
+mod entrance;
 mod errands;
 mod event_loop;
 mod finder;

@@ -45,6 +45,10 @@ impl Tls {
         self.0.is_handshaking()
     }
 
+    pub fn set_buffer(&mut self, bytes: usize) {
+        self.0.set_buffer_limit(Some(bytes));
+    }
+
     pub fn chose_http2(&self) -> bool {
         self.0.alpn_protocol() == Some(b"h2")
     }

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use super::auth::Realms;
 use super::changes::Evidence;
 use super::content::{Content, OpenFile, Stamp};
-use super::head::Head;
+use super::head::{Head, Tag};
 use crate::http::StatusCode;
 use crate::http::conditional::Validators;
 use crate::http::encoding::{Accepted, Encoding, Encodings};
@@ -140,7 +140,7 @@ pub struct Representation {
     pub stamp: Stamp,
     pub origin: Origin,
     pub encoding: Option<Encoding>,
-    pub etag: String,
+    pub etag: Tag,
     pub modified: Option<u64>,
     pub head: Head,
     /// The head as HTTP/2 wants it, made at first need.

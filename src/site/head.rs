@@ -1,8 +1,9 @@
 //! Builds the fields of a response ahead of time, so that a cache hit only copies them.
 
 use std::borrow::Cow;
-use std::fmt::Write;
 use std::sync::OnceLock;
+
+use smallvec::SmallVec;
 
 use super::Site;
 use super::auth::Realms;
@@ -17,6 +18,9 @@ use crate::http::media::{self, Compressibility};
 
 /// 1980-01-03. Nix, image builders and archives freeze times before it, so those say nothing about the content.
 const EARLIEST_REAL_TIME: u64 = 315_705_600;
+
+/// An entity tag, with its quotes.
+pub type Tag = arrayvec::ArrayString<28>;
 
 /// The fields of a 200, ordered so that every other response takes a stretch of them.
 #[derive(Clone)]
@@ -118,7 +122,7 @@ impl<'a> Description<'a> {
         let Tagged { content, stamp, etag } = version;
         let mut lines = Lines::with_capacity(320);
         let mut marks = [0; 4];
-        self.fields.write(lines.add("ETag", &etag));
+        self.fields.write(lines.add("ETag", &*etag));
         marks[0] = lines.as_bytes().len();
         if let Some(modified) = self.modified {
             lines.add("Last-Modified", Date::at(modified).text);
@@ -154,7 +158,7 @@ impl<'a> Description<'a> {
 
 impl Representation {
     pub fn version(&self) -> Tagged {
-        Tagged { content: self.content.clone(), stamp: self.stamp, etag: self.etag.clone() }
+        Tagged { content: self.content.clone(), stamp: self.stamp, etag: self.etag }
     }
 
     /// The same representation in other bytes, such as a tighter compression.
@@ -174,7 +178,7 @@ impl Representation {
 pub struct Tagged {
     pub content: Content,
     pub stamp: Stamp,
-    pub etag: String,
+    pub etag: Tag,
 }
 
 impl Tagged {
@@ -186,13 +190,16 @@ impl Tagged {
 
     /// Weakly tagged, so that compressing again, harder, keeps 304s working.
     pub fn compressed(bytes: Vec<u8>, source: &Representation, encoding: Encoding) -> Self {
-        let etag = format!("W/{}-{}\"", source.etag.trim_end_matches('"'), encoding.name());
+        let mut etag = Tag::new();
+        for part in ["W/", source.etag.trim_end_matches('"'), "-", encoding.name(), "\""] {
+            etag.push_str(part);
+        }
         Self { content: Content::Memory(Memory::counted(bytes)), stamp: source.stamp, etag }
     }
 }
 
 /// The tag of a file that is too large to hash.
-pub fn stamp_tag(stamp: &Stamp, mode: EtagMode) -> String {
+pub fn stamp_tag(stamp: &Stamp, mode: EtagMode) -> Tag {
     let changed = match mode {
         EtagMode::Strict => stamp.changed,
         EtagMode::Portable => 0,
@@ -200,10 +207,15 @@ pub fn stamp_tag(stamp: &Stamp, mode: EtagMode) -> String {
     quoted_hash([stamp.len.into(), stamp.modified, changed].map(i128::to_le_bytes).as_flattened())
 }
 
-pub fn quoted_hash(bytes: &[u8]) -> String {
-    let mut tag = String::with_capacity(18);
-    write!(tag, "\"{:016x}\"", twox_hash::XxHash3_64::oneshot(bytes))
-        .expect("a string takes any text");
+pub fn quoted_hash(bytes: &[u8]) -> Tag {
+    let (hash, mut tag) = (twox_hash::XxHash3_64::oneshot(bytes), Tag::new());
+    let digits =
+        (0..16).rev().map(|place| b"0123456789abcdef"[(hash >> (4 * place)) as usize & 15]);
+    [b'"']
+        .into_iter()
+        .chain(digits)
+        .chain([b'"'])
+        .for_each(|byte| tag.push(char::from(byte & 0x7f)));
     tag
 }
 
@@ -220,15 +232,13 @@ pub fn plain_lines(config: &config::Site) -> Lines {
 }
 
 /// Fields by name, while rules may still replace them.
-struct Fields<'a>(Vec<(&'a str, Cow<'a, str>)>);
+struct Fields<'a>(SmallVec<[(&'a str, Cow<'a, str>); 4]>);
 
 impl<'a> Fields<'a> {
     fn of_site(config: &'a config::Site) -> Self {
-        let mut fields = Self(Vec::with_capacity(4));
-        fields.0.extend([
-            ("Cache-Control", "no-cache".into()),
-            ("X-Content-Type-Options", "nosniff".into()),
-        ]);
+        let mut fields = Self(SmallVec::new());
+        fields.0.push(("Cache-Control", "no-cache".into()));
+        fields.0.push(("X-Content-Type-Options", "nosniff".into()));
         config.headers.iter().for_each(|(name, _)| drop(fields.take(name)));
         // A name given twice is sent twice, as `Link` may be.
         let given = config.headers.iter().filter(|(_, value)| !value.is_empty());
@@ -241,10 +251,7 @@ impl<'a> Fields<'a> {
     }
 
     fn take(&mut self, name: &str) -> Option<Cow<'a, str>> {
-        self.0
-            .extract_if(.., |(ours, _)| ours.eq_ignore_ascii_case(name))
-            .last()
-            .map(|(_, value)| value)
+        std::iter::from_fn(|| self.position(name).map(|at| self.0.remove(at).1)).last()
     }
 
     /// An empty value removes the field.
