@@ -262,8 +262,6 @@ impl Connection {
     }
 
     fn start_http2(&mut self, now: Moment) {
-        // What waits in the kernel can no longer be overtaken by a small response, so keep that short.
-        self.link.socket.set_tcp_notsent_lowat(MAX_OUTPUT as u32).ok();
         self.link.tls.iter_mut().for_each(|tls| tls.set_buffer(MAX_OUTPUT));
         self.protocol = Protocol::Http2(Box::new(Http2::new(now)));
     }

@@ -21,6 +21,10 @@ use crate::sys;
 /// The kernel caps it at `net.core.somaxconn`.
 const BACKLOG: i32 = 65535;
 
+/// How much may wait unsent in a socket. More would cost kernel memory for each slow client, and over
+/// HTTP/2 it could no longer be overtaken by a small response.
+const MAX_UNSENT: u32 = 256 << 10;
+
 /// What a listener's connections are for.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Service {
@@ -175,8 +179,9 @@ fn prepare(socket: Socket, role: Role, https_port: u16) -> io::Result<Listener> 
     let address = socket.local_addr()?;
     let description = match address.as_socket() {
         Some(address) => {
-            // Accepted sockets inherit it, which saves a call on each.
+            // Accepted sockets inherit these, which saves a call on each.
             socket.set_tcp_nodelay(true)?;
+            socket.set_tcp_notsent_lowat(MAX_UNSENT)?;
             format!("{verb} on {scheme}://{address}/")
         }
         None => format!(

@@ -21,7 +21,7 @@ use crate::clock::Moment;
 /// How far an answer may lag behind a change that the kernel does not report.
 pub const MAX_AGE: Duration = Duration::from_secs(1);
 /// A hit on an entry this old starts its check, so that a hot file never waits for one.
-const CHECK_AGE: Duration = Duration::from_millis(500);
+const CHECK_AGE: Duration = Duration::from_millis(800);
 /// A check that has taken this long is waiting for storage.
 const PATIENCE: Duration = Duration::from_millis(100);
 
