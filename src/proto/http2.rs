@@ -10,6 +10,7 @@ use ::http::request::Parts;
 use bytes::Bytes;
 use h2::SendStream;
 use h2::server::{Builder, Connection, Handshake, SendResponse};
+use smallvec::SmallVec;
 
 use super::wire::{Buffers, Wire};
 use super::{Rejection, hpack};
@@ -54,6 +55,7 @@ impl Session {
     }
 
     /// Reads and writes what frames it can, and returns the next new request.
+    #[inline]
     pub fn poll(&mut self) -> Option<(Parts, SendResponse<Bytes>)> {
         loop {
             self.stage = match &mut self.stage {
@@ -126,7 +128,7 @@ pub fn with_request<T>(
         .headers
         .iter()
         .map(|(name, value)| httparse::Header { name: name.as_str(), value: value.as_bytes() });
-    let headers: Vec<_> = headers.collect();
+    let headers: SmallVec<[_; 16]> = headers.collect();
     let target = parts.uri.path_and_query().map_or("", |target| target.as_str());
     let mut request = Request::new(parts.method.as_str(), target, Version::Http2, &headers);
     let authority =

@@ -14,7 +14,7 @@ use super::desk::{Client, Desk};
 use super::http1::Http1;
 use super::http2::Http2;
 use super::link::Link;
-use super::listen::Service;
+use super::listen::{MAX_UNSENT, Service};
 use super::tls::{self, Tls};
 use crate::clock::Moment;
 use crate::observe::events;
@@ -262,6 +262,7 @@ impl Connection {
     }
 
     fn start_http2(&mut self, now: Moment) {
+        self.link.socket.set_tcp_notsent_lowat(MAX_UNSENT).ok();
         self.link.tls.iter_mut().for_each(|tls| tls.set_buffer(MAX_OUTPUT));
         self.protocol = Protocol::Http2(Box::new(Http2::new(now)));
     }

@@ -27,6 +27,9 @@ const MAX_TASKS: usize = 2 * MAX_STREAMS;
 /// What all the streams together queue in one round.
 const ALLOWANCE: usize = 1 << 20;
 
+/// A last piece up to this size is queued without asking for room. A stream has only one.
+const MAX_UNASKED: u64 = 64 << 10;
+
 pub struct Http2 {
     session: Session,
     streams: Vec<Stream>,
@@ -254,7 +257,7 @@ impl Round<'_, '_> {
         }
     }
 
-    /// `link_is_clear` says that all earlier output has gone, so that more than a frame may be queued.
+    /// `link_is_clear` says that all earlier output has gone, so that a large piece may be queued.
     fn send(&mut self, mut sending: Sending, link_is_clear: bool) -> Option<Stream> {
         match self.queue_body(&mut sending, link_is_clear) {
             Ok(Some(wake_at)) => {
@@ -290,10 +293,7 @@ impl Round<'_, '_> {
             let Some(piece) = download.body.next() else { return Ok(None) };
             let wanted = piece.len().min(share as u64) as usize;
             let room = match piece {
-                // One last frame needs no room asked for: there can only be one for each stream.
-                Piece::Memory(_)
-                    if download.body.is_last() && piece.len() <= MAX_PAYLOAD as u64 =>
-                {
+                Piece::Memory(_) if download.body.is_last() && piece.len() <= MAX_UNASKED => {
                     piece.len() as usize
                 }
                 _ if !link_is_clear || share == 0 => return Ok(Some(Moment::NEVER)),

@@ -23,7 +23,7 @@ const BACKLOG: i32 = 65535;
 
 /// How much may wait unsent in a socket. More would cost kernel memory for each slow client, and over
 /// HTTP/2 it could no longer be overtaken by a small response.
-const MAX_UNSENT: u32 = 256 << 10;
+pub const MAX_UNSENT: u32 = 256 << 10;
 
 /// What a listener's connections are for.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -181,7 +181,10 @@ fn prepare(socket: Socket, role: Role, https_port: u16) -> io::Result<Listener> 
         Some(address) => {
             // Accepted sockets inherit these, which saves a call on each.
             socket.set_tcp_nodelay(true)?;
-            socket.set_tcp_notsent_lowat(MAX_UNSENT)?;
+            // Under TLS it would mean more and smaller writes, so there only HTTP/2 asks for it.
+            if role != Role::Tls {
+                socket.set_tcp_notsent_lowat(MAX_UNSENT)?;
+            }
             format!("{verb} on {scheme}://{address}/")
         }
         None => format!(
