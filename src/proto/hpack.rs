@@ -1,4 +1,4 @@
-//! Response fields in HPACK (RFC 7541), in the form that does not depend on the connection.
+//! HPACK (RFC 7541), as far as it does not depend on the connection: our fields, and the shape of a client's.
 //!
 //! A literal without indexing (§6.2.2) neither reads nor changes the dynamic table. So a cached file's fields are
 //! encoded once, and are valid on any connection beside whatever else its encoder writes.
@@ -58,6 +58,48 @@ fn write_integer(out: &mut Vec<u8>, prefix_bits: u32, value: usize) {
         rest >>= 7;
     }
     out.push(rest as u8);
+}
+
+/// Whether a block is a sequence of whole representations (§6). What they stand for is left to the decoder.
+pub fn is_well_formed(mut block: &[u8]) -> bool {
+    while !block.is_empty() {
+        if skip_representation(&mut block).is_none() {
+            return false;
+        }
+    }
+    true
+}
+
+fn skip_representation(block: &mut &[u8]) -> Option<()> {
+    let name_index = match block.first()? {
+        // An indexed field, and a change of the table's size.
+        0x80.. => return (read_integer(block, 7)? > 0).then_some(()),
+        0x20..0x40 => return read_integer(block, 5).map(drop),
+        0x40.. => read_integer(block, 6)?,
+        _ => read_integer(block, 4)?,
+    };
+    for _string in 0..if name_index == 0 { 2 } else { 1 } {
+        let length = read_integer(block, 7)?;
+        block.split_off(..length)?;
+    }
+    Some(())
+}
+
+/// §5.1. `None` if it is cut short, or far larger than any block.
+fn read_integer(block: &mut &[u8], prefix_bits: u32) -> Option<usize> {
+    let most = (1 << prefix_bits) - 1;
+    let mut value = usize::from(*block.split_off_first()?) & most;
+    if value < most {
+        return Some(value);
+    }
+    for shift in [0, 7, 14, 21] {
+        let byte = *block.split_off_first()?;
+        value += usize::from(byte & 127) << shift;
+        if byte < 128 {
+            return Some(value);
+        }
+    }
+    None
 }
 
 #[cfg(test)]

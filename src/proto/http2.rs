@@ -8,10 +8,11 @@ use std::task::{Context, Poll, Waker};
 use ::http::header::{HOST, HeaderValue};
 use ::http::request::Parts;
 use bytes::Bytes;
-use h2::SendStream;
 use h2::server::{Builder, Connection, Handshake, SendResponse};
+use h2::{RecvStream, SendStream};
 use smallvec::SmallVec;
 
+use super::frame::MAX_PAYLOAD;
 use super::wire::{Buffers, Wire};
 use super::{Rejection, hpack};
 use crate::clock::Date;
@@ -56,7 +57,7 @@ impl Session {
 
     /// Reads and writes what frames it can, and returns the next new request.
     #[inline]
-    pub fn poll(&mut self) -> Option<(Parts, SendResponse<Bytes>)> {
+    pub fn poll(&mut self) -> Option<(::http::Request<RecvStream>, SendResponse<Bytes>)> {
         loop {
             self.stage = match &mut self.stage {
                 Stage::Greeting(handshake) => match Pin::new(handshake).poll(&mut context()) {
@@ -67,12 +68,16 @@ impl Session {
                 },
                 Stage::Open(connection) => match connection.poll_accept(&mut context()) {
                     Poll::Pending => {
-                        self.buffers.borrow_mut().forget_fields();
-                        return None;
+                        let mut buffers = self.buffers.borrow_mut();
+                        buffers.forget_fields();
+                        // The frames before a fault are dealt with first, for which `h2` needs room.
+                        let fault = buffers.inbox.fault().filter(|_| !buffers.is_full())?;
+                        drop(buffers);
+                        connection.abrupt_shutdown(fault);
+                        let _ = connection.poll_closed(&mut context());
+                        Stage::Ended
                     }
-                    Poll::Ready(Some(Ok((request, reply)))) => {
-                        return Some((request.into_parts().0, reply));
-                    }
+                    Poll::Ready(Some(Ok(arrival))) => return Some(arrival),
                     Poll::Ready(_) => Stage::Ended,
                 },
                 Stage::Ended => return None,
@@ -103,6 +108,16 @@ impl Session {
             _ => self.stage = Stage::Ended,
         }
     }
+}
+
+/// Discards what has come of a request's body. Says whether to answer now: it has ended, or is too long to wait for.
+pub fn skip_body(body: &mut RecvStream) -> Result<bool, h2::Error> {
+    while let Poll::Ready(chunk) = body.poll_data(&mut context()) {
+        if chunk.transpose()?.is_none() {
+            return Ok(true);
+        }
+    }
+    Ok(body.flow_control().used_capacity() > MAX_PAYLOAD)
 }
 
 /// What RFC 9113 calls malformed and `h2` lets through: padded values (§8.2.1), and a missing or

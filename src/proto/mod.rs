@@ -1,8 +1,10 @@
 //! The wire formats. Pure: bytes and requests in, bytes out; `server` moves them.
 
+pub mod frame;
 mod hpack;
 pub mod http1;
 pub mod http2;
+mod inbox;
 pub mod wire;
 
 use crate::http::StatusCode;

@@ -15,21 +15,15 @@ use std::task::{Context, Poll};
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
+use super::frame::{CONTINUATION, END_HEADERS, HEADERS, Header, MAX_PAYLOAD};
+use super::inbox::Inbox;
+
 /// `h2` is told to wait once this much output has gathered.
 pub const MAX_OUTPUT: usize = 256 << 10;
 
-// RFC 9113 §4.1, §4.2, §6.2 and §6.10.
-const FRAME_HEADER: usize = 9;
-/// Every peer takes a payload of this size.
-pub const MAX_PAYLOAD: usize = 16 << 10;
-const HEADERS: u8 = 0x1;
-const CONTINUATION: u8 = 0x9;
-const END_HEADERS: u8 = 0x4;
-
 #[derive(Default)]
 pub struct Buffers {
-    input: Vec<u8>,
-    consumed: usize,
+    pub inbox: Inbox,
     pub output: Vec<u8>,
     /// Encoded fields that wait for their HEADERS frames, and which stream each stretch is for.
     fields: Vec<u8>,
@@ -40,7 +34,7 @@ pub struct Buffers {
 /// The frame that `h2` is in the middle of writing.
 #[derive(Default)]
 struct Frame {
-    header: [u8; FRAME_HEADER],
+    header: [u8; Header::SIZE],
     header_len: usize,
     payload_left: usize,
     /// Our fields for it: those that fit in the frame, and those that must follow it.
@@ -51,15 +45,6 @@ struct Frame {
 impl Buffers {
     pub fn is_full(&self) -> bool {
         self.output.len() >= MAX_OUTPUT
-    }
-
-    pub fn needs_input(&self) -> bool {
-        self.consumed == self.input.len()
-    }
-
-    pub fn feed(&mut self, fresh: &[u8]) {
-        self.input.drain(..std::mem::take(&mut self.consumed));
-        self.input.extend_from_slice(fresh);
     }
 
     /// Has what `encode` writes added to the stream's next HEADERS frame.
@@ -81,11 +66,11 @@ impl Buffers {
         while !bytes.is_empty() {
             let (frame, taken);
             frame = &mut self.frame;
-            if frame.header_len < FRAME_HEADER {
-                (taken, bytes) = bytes.split_at(bytes.len().min(FRAME_HEADER - frame.header_len));
+            if frame.header_len < Header::SIZE {
+                (taken, bytes) = bytes.split_at(bytes.len().min(Header::SIZE - frame.header_len));
                 frame.header[frame.header_len..][..taken.len()].copy_from_slice(taken);
                 frame.header_len += taken.len();
-                if frame.header_len < FRAME_HEADER {
+                if frame.header_len < Header::SIZE {
                     return;
                 }
                 self.begin_frame();
@@ -101,8 +86,7 @@ impl Buffers {
     }
 
     fn begin_frame(&mut self) {
-        let [l0, l1, l2, kind, mut flags, ..] = self.frame.header;
-        let (length, stream) = (u32::from_be_bytes([0, l0, l1, l2]) as usize, self.frame.stream());
+        let Header { length, kind, mut flags, stream } = Header::parse(self.frame.header);
         self.frame.payload_left = length;
         if kind == HEADERS
             && let Some(at) = self.fields_of.iter().position(|(id, _)| *id == stream)
@@ -115,32 +99,23 @@ impl Buffers {
                 flags &= !END_HEADERS;
             }
         }
-        write_header(&mut self.output, length + self.frame.fitting.len(), kind, flags, stream);
+        let length = length + self.frame.fitting.len();
+        self.output.extend(Header { length, kind, flags, stream }.to_bytes());
     }
 
     fn end_frame(&mut self) {
         let frame = std::mem::take(&mut self.frame);
-        let stream = frame.stream();
+        let stream = Header::parse(frame.header).stream;
         self.output.extend_from_slice(&self.fields[frame.fitting]);
         let mut chunks = self.fields[frame.following].chunks(MAX_PAYLOAD);
         while let Some(chunk) = chunks.next() {
             let flags = if chunks.len() == 0 { END_HEADERS } else { 0 };
-            write_header(&mut self.output, chunk.len(), CONTINUATION, flags, stream);
+            self.output.extend(
+                Header { length: chunk.len(), kind: CONTINUATION, flags, stream }.to_bytes(),
+            );
             self.output.extend_from_slice(chunk);
         }
     }
-}
-
-impl Frame {
-    fn stream(&self) -> u32 {
-        let [.., s0, s1, s2, s3] = self.header;
-        u32::from_be_bytes([s0, s1, s2, s3])
-    }
-}
-
-fn write_header(output: &mut Vec<u8>, length: usize, kind: u8, flags: u8, stream: u32) {
-    let ([_, l0, l1, l2], [s0, s1, s2, s3]) = ((length as u32).to_be_bytes(), stream.to_be_bytes());
-    output.extend_from_slice(&[l0, l1, l2, kind, flags, s0, s1, s2, s3]);
 }
 
 /// `h2`'s end of the buffers.
@@ -152,13 +127,11 @@ impl AsyncRead for Wire {
         _: &mut Context<'_>,
         into: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let Buffers { input, consumed, .. } = &mut *self.0.borrow_mut();
-        let count = into.remaining().min(input.len() - *consumed);
-        if count == 0 {
+        let inbox = &mut self.0.borrow_mut().inbox;
+        if inbox.is_drained() {
             return Poll::Pending;
         }
-        into.put_slice(&input[*consumed..][..count]);
-        *consumed += count;
+        into.put_slice(inbox.take(into.remaining()));
         Poll::Ready(Ok(()))
     }
 }
@@ -204,15 +177,7 @@ impl AsyncWrite for Wire {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    fn frames(frames: &[(u8, u8, u32, &[u8])]) -> Vec<u8> {
-        let mut bytes = Vec::new();
-        for &(kind, flags, stream, payload) in frames {
-            write_header(&mut bytes, payload.len(), kind, flags, stream);
-            bytes.extend_from_slice(payload);
-        }
-        bytes
-    }
+    use crate::proto::frame::encode as frames;
 
     #[test]
     fn fields_join_their_own_headers_frame_however_the_writes_are_split() {

@@ -8,18 +8,20 @@ use std::io;
 use std::mem::swap;
 use std::rc::Rc;
 
+use ::http::header::EXPECT;
 use ::http::request::Parts;
 use bytes::Bytes;
 use h2::server::SendResponse;
-use h2::{Reason, SendStream};
+use h2::{Reason, RecvStream, SendStream};
 
 use super::connection::{GRACE, Next, TURN_BYTES, Turn};
 use super::desk::{Desk, Exchange, Progress};
 use super::download::{Download, Fetch};
 use super::errands::Sponsor;
 use crate::clock::Moment;
+use crate::proto::frame::MAX_PAYLOAD;
 use crate::proto::http2::{self, MAX_STREAM_BUFFER, MAX_STREAMS, Session};
-use crate::proto::wire::{Buffers, MAX_PAYLOAD};
+use crate::proto::wire::Buffers;
 use crate::site::content::Piece;
 
 /// A reset stream counts until its task ends, so resetting cannot pile up work.
@@ -48,7 +50,18 @@ enum Stage {
 }
 
 enum Stream {
-    Deciding { request: Box<Parts>, reply: SendResponse<Bytes>, exchange: Exchange },
+    /// A request can prove malformed up to its end (§8.1.1), so a short body is waited for, though none is used.
+    Receiving {
+        request: Box<Parts>,
+        reply: SendResponse<Bytes>,
+        body: RecvStream,
+        until: Moment,
+    },
+    Deciding {
+        request: Box<Parts>,
+        reply: SendResponse<Bytes>,
+        exchange: Exchange,
+    },
     Sending(Sending),
 }
 
@@ -81,7 +94,7 @@ impl Http2 {
     }
 
     pub fn wants_input(&self) -> bool {
-        self.session.buffers.borrow().needs_input()
+        self.session.buffers.borrow().inbox.is_drained()
     }
 
     pub fn idle_since(&self) -> Option<Moment> {
@@ -97,7 +110,7 @@ impl Http2 {
     pub fn take_turn(&mut self, input: &[u8], turn: &mut Turn<'_>) -> io::Result<Next> {
         // Output gathers in the loop's buffer; only what the link leaves is kept.
         let mut buffers = self.session.buffers.borrow_mut();
-        buffers.feed(input);
+        buffers.inbox.feed(input);
         turn.out.extend_from_slice(&buffers.output);
         buffers.output = std::mem::take(turn.out);
         drop(buffers);
@@ -118,14 +131,18 @@ impl Http2 {
             let mut round =
                 Round { turn, tasks, buffers, share, has_moved: false, wake_at: Moment::NEVER };
             while let Some((request, mut reply)) = self.session.poll() {
+                let (request, body) = request.into_parts();
                 self.active_at = now;
                 self.stage = if self.stage == Stage::New { Stage::Serving } else { self.stage };
                 if Rc::strong_count(tasks) > MAX_TASKS {
                     reply.send_reset(Reason::REFUSED_STREAM);
                 } else if http2::is_malformed(&request) {
                     reply.send_reset(Reason::PROTOCOL_ERROR);
-                } else {
+                } else if body.is_end_stream() || request.headers.contains_key(EXPECT) {
                     self.streams.extend(round.decide(request, reply, Exchange::new(now)));
+                } else {
+                    let (request, until) = (request.into(), now + GRACE);
+                    self.streams.push(Stream::Receiving { request, reply, body, until });
                 }
             }
 
@@ -205,6 +222,14 @@ impl Round<'_, '_> {
     /// Returns the stream unless it has ended.
     fn advance(&mut self, stream: Stream) -> Option<Stream> {
         match stream {
+            Stream::Receiving { request, reply, mut body, until } => {
+                let now = self.turn.desk.now;
+                if http2::skip_body(&mut body).ok()? || now >= until {
+                    return self.decide(request, reply, Exchange::new(now));
+                }
+                self.wake_at = self.wake_at.min(until);
+                Some(Stream::Receiving { request, reply, body, until })
+            }
             Stream::Deciding { request, mut reply, exchange } => {
                 let is_open = reply.poll_reset(&mut http2::context()).is_pending();
                 is_open.then(|| self.decide(request, reply, exchange))?

@@ -5,56 +5,12 @@ use serde_json::Value;
 use crate::kit::{command, tool};
 use crate::support::{Setup, run};
 
-/// The cases that we do not pass, each with the way in which it may fail, and why.
-const EXCUSED: [(&str, &[&str]); 6] = [
-    // §5.4: the generic PROTOCOL_ERROR can always stand in for a more specific code.
-    (
-        "but got ProtocolError",
-        &[
-            "invalid header block fragment",
-            "closed sends headers frame",
-            "half closed remote sends data frame",
-            "half closed remote sends headers frame",
-            "sends data frame on invalid stream state",
-            "sends ping frame with invalid length",
-            "sends priority frame with invalid length",
-            "sends rst stream frame with invalid length",
-            "sends settings frame with ack and payload",
-            "sends settings frame with invalid length",
-            "sends settings initial window size with exceeded max window size value",
-            "sends settings initial window size with invalid value",
-            "sends window update frame with invalid length",
-            "closed sends headers frame after rst stream",
-        ],
-    ),
-    // These go wrong in the body of a POST. By then we may have answered 405 and, as §8.1 allows,
-    // ended the stream with NO_ERROR.
-    (
-        "but got NoError",
-        &[
-            "frame exceeding max size",
-            "closed sends continuation frame after rst stream",
-            "closed sends data frame after rst stream",
-            "closed sends headers frame after rst stream",
-            "sends headers frame with incorrect content length multiple data frames",
-            "sends headers frame with incorrect content length single data frame",
-            "sends headers frame with pseudo header in trailer",
-            "sends multiple window update frames increasing flow control window above max on stream",
-            "sends second headers frame without end stream",
-            "sends data frame on invalid stream state",
-            "sends priority frame with invalid length",
-            "sends rst stream frame with invalid length",
-            "sends window update frame with zero increment on stream",
-        ],
-    ),
+/// The cases that do not apply to a server that only reads, each with the way in which it fails.
+const NOT_APPLICABLE: [(&str, &str); 2] = [
     // It wants 200 for a POST.
-    ("left: 405", &["sends headers frame with te trailers"]),
-    // It wants a PING answered after its own GOAWAY, when we have no stream left and close.
-    ("peer hung up", &["sends goaway frame with unknown error code"]),
-    // Its frame lacks END_HEADERS, and `h2` waits for the rest before it objects.
-    ("Timed out", &["client sends push promise frame"]),
-    // §8.1 makes this an error, but `h2` drops the field unseen. We never read trailers.
-    ("Timed out", &["sends headers frame with pseudo header in trailer"]),
+    ("sends headers frame with te trailers", "left: 405"),
+    // The fault is in the trailers of a POST, which `h2` drops unseen. The POST gets 405.
+    ("sends headers frame with pseudo header in trailer", "Timed out"),
 ];
 
 #[test]
@@ -72,7 +28,7 @@ fn httpwg_passes_every_case_that_applies() {
     println!("{} of {} cases passed", cases.len() - failed.len(), cases.len());
     failed.retain(|case| {
         let name = case.lines().next().unwrap().rsplit(" :: ").next().unwrap();
-        !EXCUSED.iter().any(|(failure, names)| names.contains(&name) && case.contains(failure))
+        !NOT_APPLICABLE.iter().any(|&(known, failure)| known == name && case.contains(failure))
     });
     failed.iter().for_each(|case| println!("{case}"));
     assert!(cases.len() > 100 && failed.is_empty(), "{} cases failed", failed.len());

@@ -3,7 +3,9 @@
 use std::io::Read;
 
 use crate::faulty_fs::{Call, Errno, Fault, endless_file};
-use crate::kit::frames::{END_HEADERS, End, Frames, LARGEST_WINDOW, SETTINGS, frame};
+use crate::kit::frames::{
+    DATA, END_HEADERS, END_STREAM, End, Frames, LARGEST_WINDOW, SETTINGS, frame,
+};
 use crate::kit::{COLD_SIZE, LARGE, Usage, mount, patient, tool};
 use crate::support::{KIB, MIB, Setup, noise, wait_until};
 
@@ -29,6 +31,18 @@ fn preface_is_recognised_when_it_comes_in_pieces() {
     let mut head = [0; 9];
     connection.send(frame(SETTINGS, 0, 0, &[])).read_exact(&mut head).unwrap();
     assert_eq!(head[3], SETTINGS, "{}", head.escape_ascii());
+}
+
+#[test]
+fn request_is_answered_whether_its_body_ends_or_not() {
+    let server = site().start();
+    let mut client = Frames::connect(server.address(), LARGEST_WINDOW);
+    for (frames, last_flags) in [(1, END_STREAM), (3, 0), (0, 0)] {
+        let (stream, headers) = client.headers("/small", END_HEADERS);
+        let data = frame(DATA, last_flags, stream, &[0; 8 * KIB]).repeat(frames);
+        client.send(&[headers, data].concat()).unwrap();
+        completes(&mut client, stream, "small");
+    }
 }
 
 #[test]
