@@ -18,6 +18,11 @@ impl Moment {
         Self::default() + sys::monotonic_time()
     }
 
+    /// Up to 10 ms before now, and cheaper. Good for the start of something whose age is limited.
+    pub fn lately() -> Self {
+        Self::default() + sys::coarse_monotonic_time()
+    }
+
     pub const fn from_micros(micros: u64) -> Self {
         Self { micros }
     }

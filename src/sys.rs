@@ -105,9 +105,17 @@ fn open_name(directory: RawFd, name: &OsStr, flags: i32) -> io::Result<OwnedFd> 
 
 /// The standard library's `metadata` uses `statx`, which costs twice as much.
 pub fn stat(file: BorrowedFd<'_>) -> io::Result<libc::stat64> {
-    let mut status = MaybeUninit::uninit();
+    let mut status = MaybeUninit::<libc::stat64>::uninit();
     // SAFETY: `status` has room for the result.
-    checked(|| unsafe { libc::fstat64(file.as_raw_fd(), status.as_mut_ptr()) })?;
+    checked(|| unsafe {
+        // glibc before 2.39 turns this into `fstatat` with an empty path. These two kernels' layout is libc's.
+        std::cfg_select! {
+            all(any(target_arch = "x86_64", target_arch = "aarch64"), target_pointer_width = "64") => {
+                libc::syscall(libc::SYS_fstat, file.as_raw_fd(), status.as_mut_ptr())
+            }
+            _ => { libc::fstat64(file.as_raw_fd(), status.as_mut_ptr()) }
+        }
+    })?;
     // SAFETY: the call has succeeded, so it has filled `status`.
     Ok(unsafe { status.assume_init() })
 }
@@ -332,6 +340,16 @@ impl AsFd for Timer {
 
 pub fn monotonic_time() -> Duration {
     read_clock(libc::CLOCK_MONOTONIC)
+}
+
+/// As of the kernel's last tick, which takes a fraction of the time to read.
+pub fn coarse_monotonic_time() -> Duration {
+    read_clock(libc::CLOCK_MONOTONIC_COARSE)
+}
+
+/// As of the kernel's last tick.
+pub fn coarse_unix_time() -> Duration {
+    read_clock(libc::CLOCK_REALTIME_COARSE)
 }
 
 pub fn unix_time() -> Duration {

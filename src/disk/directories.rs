@@ -6,14 +6,12 @@
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
 
 use crate::clock::Moment;
 use crate::site::auth::Realms;
 use crate::site::changes::{Changes, Evidence};
+use crate::site::freshness::MAX_DIRECTORY_AGE;
 
-/// An entry's age counts from when its directory was walked, so this is below the age at which entries are checked.
-const MAX_AGE: Duration = Duration::from_millis(400);
 const MAX_KNOWN: usize = 8192;
 
 pub struct Directory {
@@ -43,7 +41,9 @@ impl Directories {
     pub fn get(&self, key: &[u8], changes: &Changes, now: Moment) -> Option<Arc<Directory>> {
         self.lock()
             .get(key)
-            .filter(|it| now < it.evidence.checked + MAX_AGE && changes.spared(&it.evidence))
+            .filter(|it| {
+                now < it.evidence.checked + MAX_DIRECTORY_AGE && changes.spared(&it.evidence)
+            })
             .cloned()
     }
 
@@ -65,8 +65,10 @@ impl Directories {
     }
 
     pub fn forget_old(&self, now: Moment) {
-        let old: Vec<_> =
-            self.lock().extract_if(|_, it| now >= it.evidence.checked + MAX_AGE).collect();
+        let old: Vec<_> = self
+            .lock()
+            .extract_if(|_, it| now >= it.evidence.checked + MAX_DIRECTORY_AGE)
+            .collect();
         drop(old);
     }
 

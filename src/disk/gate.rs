@@ -194,7 +194,7 @@ impl Seat<'_> {
     }
 
     fn take(&self, find_lane: impl FnOnce(&mut Lanes) -> usize) -> Result<(), Detour> {
-        let (class, now, mut lanes) = (self.class.get(), Moment::now(), self.gate.lock());
+        let (class, now, mut lanes) = (self.class.get(), Moment::lately(), self.gate.lock());
         if self.gate.mounts_are_stale.load(Ordering::Relaxed)
             && self.gate.mounts_are_stale.swap(false, Ordering::Acquire)
         {

@@ -108,7 +108,7 @@ pub fn settled_stamp(file: &File) -> io::Result<Stamp> {
 
 /// Reads a whole file, and again if it was written to meanwhile.
 fn read_steady(file: &File, mut before: Stamp) -> io::Result<(Vec<u8>, Stamp)> {
-    let now = sys::unix_time().as_nanos() as i128;
+    let now = sys::coarse_unix_time().as_nanos() as i128;
     let mut may_be_changing = now - before.changed < JUST_CHANGED.as_nanos() as i128;
     for _ in 0..ATTEMPTS {
         if std::mem::replace(&mut may_be_changing, true) {

@@ -8,7 +8,7 @@ use std::ffi::{OsStr, OsString};
 use std::fs::{self, File, Metadata};
 use std::io;
 use std::os::fd::AsFd;
-use std::os::unix::ffi::OsStrExt;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -57,7 +57,7 @@ pub struct Resolver<'a> {
 
 impl<'a> Resolver<'a> {
     pub fn new(storage: &'a Arc<Storage>, seat: &'a Seat<'a>, site: &'a Site, path: &[u8]) -> Self {
-        let began = Moment::now();
+        let began = Moment::lately();
         let (evidence, realms) =
             (storage.watcher.changes.begin(began), Realms::guarding(&site.config, path));
         Self { storage, seat, site, mount: site.mount_for(path).0, evidence, realms, began }
@@ -204,9 +204,9 @@ impl<'a> Resolver<'a> {
         links: &mut Vec<PathBuf>,
     ) -> Result<Metadata, Halt> {
         let is_above_root = interest == Interest::Names;
-        let enter = |real: &Path| {
-            if is_above_root { self.seat.enter_root(real) } else { self.seat.enter(real) }
-        };
+        let seat = self.seat;
+        let enter =
+            |real: &Path| if is_above_root { seat.enter_root(real) } else { seat.enter(real) };
         let mut pending: Vec<OsString> = path.iter().rev().map(OsStr::to_owned).collect();
         loop {
             match pending.pop() {
@@ -215,7 +215,7 @@ impl<'a> Resolver<'a> {
                 Some(name) if name != "." => {
                     enter(real)?;
                     let watch = self.storage.watcher.watch(self.seat, real, interest);
-                    self.evidence.slots.extend(watch.map(|watch| Slot::of(watch, name.as_bytes())));
+                    self.rely_on(watch, name.as_bytes());
                     real.push(name);
                 }
                 _ => {}
@@ -280,9 +280,9 @@ impl<'a> Resolver<'a> {
 }
 
 pub fn child(directory: &Path, name: &[u8]) -> PathBuf {
-    let mut path = PathBuf::with_capacity(directory.as_os_str().len() + name.len() + 1);
-    path.extend([directory.as_os_str(), OsStr::from_bytes(name)]);
-    path
+    let directory = directory.as_os_str().as_bytes();
+    let directory = directory.strip_suffix(b"/").unwrap_or(directory);
+    OsString::from_vec([directory, b"/", name].concat()).into()
 }
 
 /// Only what proves that there is no file to serve counts as absent: a mirror deletes what a 404 says is gone.

@@ -17,6 +17,9 @@ pub const RESPONSE_START: &[u8] = b"HTTP/1.1 ";
 /// As much of HTTP/2's preface as it takes for HTTP/1.1 to fail on it.
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2";
 
+/// Room for a browser's request, which an empty decoder keeps for the next one.
+const KEPT_ROOM: usize = 1 << 10;
+
 /// What becomes of the connection after a response.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Persistence {
@@ -84,10 +87,14 @@ impl Decoder {
             rest = &rest[if then == Then::Repeat { 0 } else { length }..];
         }
         self.unfinished = if then == Then::Continue { rest.len() } else { 0 };
-        if was_empty || rest.is_empty() {
-            self.held = rest.to_vec();
+        let left = rest.len();
+        if was_empty {
+            self.held.extend_from_slice(&fresh[fresh.len() - left..]);
         } else {
-            self.held.drain(..self.held.len() - rest.len());
+            self.held.drain(..self.held.len() - left);
+            if self.held.is_empty() {
+                self.held.shrink_to(KEPT_ROOM);
+            }
         }
     }
 

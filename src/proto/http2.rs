@@ -69,9 +69,9 @@ impl Session {
                 Stage::Open(connection) => match connection.poll_accept(&mut context()) {
                     Poll::Pending => {
                         let mut buffers = self.buffers.borrow_mut();
-                        buffers.forget_fields();
+                        buffers.forget_unwritten();
                         // The frames before a fault are dealt with first, for which `h2` needs room.
-                        let fault = buffers.inbox.fault().filter(|_| !buffers.is_full())?;
+                        let fault = buffers.inbox.fault().filter(|_| !buffers.outbox.is_full())?;
                         drop(buffers);
                         connection.abrupt_shutdown(fault);
                         let _ = connection.poll_closed(&mut context());

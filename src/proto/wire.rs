@@ -1,8 +1,6 @@
 //! The buffers that stand in for `h2`'s socket, and that add our fields to its responses.
 //!
-//! `h2` flushes after nearly every frame. Here a flush does nothing, and the loop sends what has gathered in one write.
-//!
-//! `h2` also copies, hashes and encodes every field of every response, which costs more than all our own work. So it is
+//! `h2` copies, hashes and encodes every field of every response, which costs more than all our own work. So it is
 //! given only the status. When its HEADERS frame passes through here, the fields join it, already encoded.
 
 use std::cell::RefCell;
@@ -17,14 +15,12 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::frame::{CONTINUATION, END_HEADERS, HEADERS, Header, MAX_PAYLOAD};
 use super::inbox::Inbox;
-
-/// `h2` is told to wait once this much output has gathered.
-pub const MAX_OUTPUT: usize = 256 << 10;
+use super::outbox::Outbox;
 
 #[derive(Default)]
 pub struct Buffers {
     pub inbox: Inbox,
-    pub output: Vec<u8>,
+    pub outbox: Outbox,
     /// Encoded fields that wait for their HEADERS frames, and which stream each stretch is for.
     fields: Vec<u8>,
     fields_of: VecDeque<(u32, Range<usize>)>,
@@ -43,10 +39,6 @@ struct Frame {
 }
 
 impl Buffers {
-    pub fn is_full(&self) -> bool {
-        self.output.len() >= MAX_OUTPUT
-    }
-
     /// Has what `encode` writes added to the stream's next HEADERS frame.
     pub fn add_fields(&mut self, stream: u32, encode: impl FnOnce(&mut Vec<u8>)) {
         let start = self.fields.len();
@@ -54,9 +46,10 @@ impl Buffers {
         self.fields_of.push_back((stream, start..self.fields.len()));
     }
 
-    /// Call this when `h2` has written all it can. Fields that are still here belong to streams that were reset.
-    pub fn forget_fields(&mut self) {
-        if !self.is_full() {
+    /// Call this when `h2` has written all it can. What it has left is of streams that were reset, or lack a window.
+    pub fn forget_unwritten(&mut self) {
+        if !self.outbox.is_full() {
+            self.outbox.expect_nothing();
             self.fields.clear();
             self.fields_of.clear();
         }
@@ -77,7 +70,7 @@ impl Buffers {
             } else {
                 (taken, bytes) = bytes.split_at(bytes.len().min(frame.payload_left));
                 frame.payload_left -= taken.len();
-                self.output.extend_from_slice(taken);
+                self.outbox.add(taken);
             }
             if self.frame.payload_left == 0 {
                 self.end_frame();
@@ -100,20 +93,20 @@ impl Buffers {
             }
         }
         let length = length + self.frame.fitting.len();
-        self.output.extend(Header { length, kind, flags, stream }.to_bytes());
+        self.outbox.copied.extend(Header { length, kind, flags, stream }.to_bytes());
     }
 
     fn end_frame(&mut self) {
         let frame = std::mem::take(&mut self.frame);
         let stream = Header::parse(frame.header).stream;
-        self.output.extend_from_slice(&self.fields[frame.fitting]);
+        self.outbox.add(&self.fields[frame.fitting]);
         let mut chunks = self.fields[frame.following].chunks(MAX_PAYLOAD);
         while let Some(chunk) = chunks.next() {
             let flags = if chunks.len() == 0 { END_HEADERS } else { 0 };
-            self.output.extend(
+            self.outbox.copied.extend(
                 Header { length: chunk.len(), kind: CONTINUATION, flags, stream }.to_bytes(),
             );
-            self.output.extend_from_slice(chunk);
+            self.outbox.add(chunk);
         }
     }
 }
@@ -151,7 +144,7 @@ impl AsyncWrite for Wire {
         parts: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         let mut buffers = self.0.borrow_mut();
-        if buffers.is_full() {
+        if buffers.outbox.is_full() {
             return Poll::Pending;
         }
         Poll::Ready(Ok(parts
@@ -205,7 +198,7 @@ mod tests {
                 buffers.add_fields(stream, |out| out.extend_from_slice(fields));
             }
             written.chunks(size).for_each(|chunk| buffers.write(chunk));
-            assert!(buffers.output == expected, "in writes of {size}");
+            assert!(buffers.outbox.copied == expected, "in writes of {size}");
         }
     }
 }

@@ -1,6 +1,7 @@
 //! One client connection, from its first byte to its close: TLS, the choice of protocol, and lingering.
 
 use std::io;
+use std::mem::replace;
 use std::net::Shutdown;
 use std::os::fd::AsRawFd;
 use std::sync::Arc;
@@ -18,7 +19,7 @@ use super::listen::{MAX_UNSENT, Service};
 use super::tls::{self, Tls};
 use crate::clock::Moment;
 use crate::observe::events;
-use crate::proto::wire::MAX_OUTPUT;
+use crate::proto::outbox::MAX_OUTPUT;
 use crate::site::Channel;
 
 /// A closing connection reads on until the client has been silent for this long, or for the header timeout.
@@ -69,9 +70,26 @@ enum Protocol {
     },
 }
 
-impl Protocol {
-    fn at_rest(http1: &Http1) -> Self {
-        if http1.has_answered { Self::Idle } else { Self::New }
+/// Idle HTTP/1.1 states, so that a request which outlasts its turn allocates none.
+#[derive(Default)]
+#[allow(clippy::vec_box, reason = "the boxes are what is reused")]
+struct Spares(Vec<Box<Http1>>);
+
+impl Spares {
+    const MOST: usize = 256;
+
+    fn take(&mut self, has_answered: bool) -> Box<Http1> {
+        let mut http1 = self.0.pop().unwrap_or_default();
+        http1.has_answered = has_answered;
+        http1
+    }
+
+    fn put_to_rest(&mut self, http1: Box<Http1>) -> Protocol {
+        let resting = if http1.has_answered { Protocol::Idle } else { Protocol::New };
+        if self.0.len() < Self::MOST {
+            self.0.push(http1);
+        }
+        resting
     }
 }
 
@@ -93,6 +111,7 @@ pub struct Connection {
 pub struct Scratch {
     decrypted: Vec<u8>,
     out: Vec<u8>,
+    spares: Spares,
 }
 
 impl Connection {
@@ -210,21 +229,16 @@ impl Connection {
             };
             let next = match &mut self.protocol {
                 Protocol::Http2(http2) => http2.take_turn(input, &mut turn),
-                Protocol::Http1(http1) => {
+                other => {
+                    let mut http1 = match replace(other, Protocol::New) {
+                        Protocol::Http1(http1) => http1,
+                        resting => scratch.spares.take(matches!(resting, Protocol::Idle)),
+                    };
                     let next = http1.take_turn(input, &mut turn);
-                    if http1.is_idle() {
-                        self.protocol = Protocol::at_rest(http1);
-                    }
-                    next
-                }
-                // Most requests are answered within the turn, so their state never leaves the stack.
-                resting => {
-                    let mut http1 = Http1::new(matches!(resting, Protocol::Idle));
-                    let next = http1.take_turn(input, &mut turn);
-                    *resting = if http1.is_idle() {
-                        Protocol::at_rest(&http1)
+                    *other = if http1.is_idle() {
+                        scratch.spares.put_to_rest(http1)
                     } else {
-                        Protocol::Http1(Box::new(http1))
+                        Protocol::Http1(http1)
                     };
                     next
                 }

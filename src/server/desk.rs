@@ -1,16 +1,14 @@
-//! Where a connection brings a request, whatever its protocol: the desk runs the core, has workers find out what the
-//! core lacks, and records the response.
+//! Where a connection brings a request, whatever its protocol: the desk gets it its response, and records that.
 
 use std::io;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use smallvec::SmallVec;
-
 use super::admin;
 use super::errands::{Purpose, Sponsor, Wait};
-use super::finder::{Finder, Recalled};
+use super::exchange::{Exchange, Surroundings};
+use super::finder::Finder;
 use super::link::Pace;
 use super::listen::Service;
 use super::shared::{Settings, Shared};
@@ -18,17 +16,13 @@ use crate::clock::{Date, Moment};
 use crate::config::Config;
 use crate::disk::Job;
 use crate::http::StatusCode;
-use crate::http::encoding::Accepted;
 use crate::http::fields::Lines;
 use crate::http::request::Request;
 use crate::observe::access::{self, AccessLog, Facts, Line};
-use crate::observe::events::{self, Escaped, Topic};
+use crate::observe::events::{self, Escaped};
 use crate::observe::metrics::Counters;
 use crate::proto::Rejection;
-use crate::site::entry::Answer;
-use crate::site::key::{Key, KeyRef};
 use crate::site::response::Response;
-use crate::site::{self, Channel, Knowledge, Question, Site};
 
 /// Access log lines go to the writer once there are this many bytes of them, or after this long.
 const LOG_BATCH: usize = 64 << 10;
@@ -40,21 +34,6 @@ pub struct Client {
     /// `None` on a Unix socket.
     pub address: Option<IpAddr>,
     pub service: Service,
-}
-
-/// A request's progress towards its response.
-pub struct Exchange {
-    arrived: Moment,
-    /// The answers to its own questions. They stand even when the cache is off, or has moved on.
-    learned: SmallVec<[(Key, Answer); 1]>,
-    waiting: Option<(Key, Accepted, Wait)>,
-    trips: u32,
-}
-
-impl Exchange {
-    pub fn new(arrived: Moment) -> Self {
-        Self { arrived, learned: SmallVec::new(), waiting: None, trips: 0 }
-    }
 }
 
 pub enum Progress {
@@ -80,12 +59,12 @@ pub struct Desk {
 }
 
 impl Desk {
-    pub fn new(loop_index: usize, shared: Arc<Shared>) -> io::Result<Self> {
+    pub fn new(loop_index: usize, shared: Arc<Shared>, times_tasks: bool) -> io::Result<Self> {
         Ok(Self {
             now: Moment::now(),
             date: Date::now(),
             settings: shared.settings(),
-            finder: Finder::new(Arc::clone(&shared))?,
+            finder: Finder::new(Arc::clone(&shared), times_tasks)?,
             shared,
             draining_since: None,
             loop_index,
@@ -136,11 +115,17 @@ impl Desk {
         let Service::Files(channel) = client.service else {
             return Progress::Ready(admin::respond(request, &self.shared, self.now), Receipt(None));
         };
-        match self.decide(request, exchange, channel, sponsor) {
+        let Self { settings, finder, date, now, .. } = self;
+        match exchange.advance(
+            request,
+            channel,
+            sponsor,
+            Surroundings { settings, finder, date, now: *now },
+        ) {
             Err(wake_at) => Progress::Waiting(wake_at),
             Ok(response) => {
                 let counters = self.counters();
-                if exchange.trips == 0 { &counters.cache_hits } else { &counters.cache_misses }
+                if exchange.took_trip() { &counters.cache_misses } else { &counters.cache_hits }
                     .add(1);
                 if !response.reason.is_empty() {
                     let target = Escaped(request.target.as_bytes());
@@ -187,58 +172,6 @@ impl Desk {
         self.finder.errands.launch(job, Purpose::Transfer, Some(sponsor), self.now).join(sponsor)
     }
 
-    /// Runs the core until it has a response, or must wait; then the error is the time to wait until.
-    fn decide(
-        &mut self,
-        request: &Request<'_>,
-        exchange: &mut Exchange,
-        channel: Channel,
-        sponsor: Sponsor<'_>,
-    ) -> Result<Response, Moment> {
-        let (Settings { config, sites }, now) = (&*self.settings, self.now);
-        if let Some((key, accepted, wait)) =
-            exchange.waiting.take_if(|(.., wait)| wait.output().is_some())
-        {
-            let answer =
-                self.finder.answer_for(&wait, accepted, exchange.arrived, exchange.trips == 1);
-            exchange.learned.extend(answer.map(|answer| (key, answer)));
-        }
-        let site = config.site_for(request.host).map(|index| &sites[index]);
-        loop {
-            let learned = &exchange.learned;
-            let mut known = Known {
-                finder: &mut self.finder,
-                learned,
-                config,
-                now,
-                ask_again_at: Moment::NEVER,
-            };
-            let question = match site::decide(site, request, channel, &self.date, &mut known) {
-                Ok(response) => return Ok(response),
-                Err(question) => question,
-            };
-            let (key, accepted) = (question.key.clone(), question.accepted);
-            let deadline = exchange.arrived + config.timeouts.disk;
-            let wake_at = known.ask_again_at.min(deadline);
-            let refusal = if now >= deadline {
-                StatusCode::GATEWAY_TIMEOUT
-            } else if exchange.waiting.as_ref().is_some_and(|(awaited, ..)| *awaited == key) {
-                return Err(wake_at);
-            } else if let Some(wait) = self.finder.ask(question, sponsor, config, now) {
-                exchange.waiting = Some((key, accepted, wait));
-                exchange.trips += 1;
-                return Err(wake_at);
-            } else {
-                events::warn_sparingly(
-                    Topic::Queue,
-                    format_args!("the queue is full; see --queue and --workers"),
-                );
-                StatusCode::SERVICE_UNAVAILABLE
-            };
-            exchange.learned.push((key, Err(refusal)));
-        }
-    }
-
     fn receipt(
         &mut self,
         request: Option<&Request<'_>>,
@@ -253,7 +186,7 @@ impl Desk {
             });
             self.log.begin(
                 config.log_format,
-                &Facts { request, response, client, took_trip: exchange.trips > 0 },
+                &Facts { request, response, client, took_trip: exchange.took_trip() },
                 &self.date,
             )
         });
@@ -262,34 +195,5 @@ impl Desk {
             exchange.arrived,
             line,
         )))
-    }
-}
-
-/// What one request can be told without a trip.
-struct Known<'a> {
-    finder: &'a mut Finder,
-    learned: &'a [(Key, Answer)],
-    config: &'a Config,
-    now: Moment,
-    ask_again_at: Moment,
-}
-
-impl Knowledge for Known<'_> {
-    fn recall(&mut self, site: &Arc<Site>, key: KeyRef<'_>, accepted: Accepted) -> Option<Answer> {
-        if let Some((_, answer)) =
-            self.learned.iter().find(|(learned, _)| learned.borrowed() == key)
-        {
-            return Some(answer.clone());
-        }
-        match self.finder.recall(site, key, accepted, self.config, self.now) {
-            Recalled::Known(fact) => return Some(Ok(fact)),
-            Recalled::Checking(until) => self.ask_again_at = self.ask_again_at.min(until),
-            Recalled::Unknown => {}
-        }
-        None
-    }
-
-    fn prefetch(&mut self, question: Question) {
-        self.finder.prefetch(question, self.config, self.now);
     }
 }

@@ -74,7 +74,7 @@ impl Download {
     /// Takes in the worker's result. An error means that the response can only end short.
     pub fn settle(&mut self, desk: &Desk) -> io::Result<Fetch> {
         let Some(task) = &self.task else { return Ok(Fetch::Settled(None)) };
-        let deadline = task.launched() + desk.config().timeouts.disk;
+        let deadline = task.launched + desk.config().timeouts.disk;
         let sent = match task.output() {
             None if desk.now < deadline => return Ok(Fetch::Pending(deadline)),
             Some(&Output::Sent(sent)) => {

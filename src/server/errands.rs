@@ -5,6 +5,7 @@
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::io;
+use std::ops::Deref;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -13,8 +14,8 @@ use smallvec::SmallVec;
 
 use crate::clock::Moment;
 use crate::disk::{Job, Output, Storage, Task};
+use crate::http::encoding::Accepted;
 use crate::pool::{Completion, Completions, Outcome, Ticket};
-use crate::site::Question;
 use crate::site::key::Key;
 
 /// Timing every task would cost more than many tasks do. A prime, so that no pattern of tasks keeps step.
@@ -22,14 +23,19 @@ const TIME_EVERY: u64 = 31;
 
 /// What the loop itself must do with a result.
 pub enum Purpose {
-    /// Remember the answer. `replaces` says that the cache held an earlier one.
-    Answer {
-        question: Question,
-        replaces: bool,
-        is_counted: bool,
-    },
+    Answer(Inquiry),
     Polish(Key),
     Transfer,
+}
+
+/// A question that has been put to a worker.
+pub struct Inquiry {
+    pub key: Key,
+    pub accepted: Accepted,
+    /// Whether the cache held an earlier answer.
+    pub replaces: bool,
+    /// Whether a request put it, so that it counts towards the queue's limit.
+    pub is_counted: bool,
 }
 
 /// The connection that starts or joins an errand.
@@ -42,6 +48,7 @@ pub struct Sponsor<'a> {
 
 pub struct Errand {
     pub launched: Moment,
+    pub purpose: Purpose,
     ticket: Ticket,
     output: OnceCell<Output>,
     /// The slots to wake.
@@ -51,6 +58,14 @@ pub struct Errand {
 }
 
 impl Errand {
+    pub fn inquiry(&self) -> Option<&Inquiry> {
+        if let Purpose::Answer(inquiry) = &self.purpose { Some(inquiry) } else { None }
+    }
+
+    pub fn output(&self) -> Option<&Output> {
+        self.output.get()
+    }
+
     pub fn is_wanted(&self) -> bool {
         self.interest.get() > 0
     }
@@ -68,13 +83,11 @@ impl Errand {
 /// An interest in an errand's result.
 pub struct Wait(Rc<Errand>);
 
-impl Wait {
-    pub fn launched(&self) -> Moment {
-        self.0.launched
-    }
+impl Deref for Wait {
+    type Target = Errand;
 
-    pub fn output(&self) -> Option<&Output> {
-        self.0.output.get()
+    fn deref(&self) -> &Errand {
+        &self.0
     }
 }
 
@@ -89,24 +102,24 @@ impl Drop for Wait {
 
 struct Outstanding {
     errand: Rc<Errand>,
-    purpose: Purpose,
     _tally: Option<Rc<()>>,
 }
 
 pub struct Errands {
     pub completions: Completions<Output>,
     outstanding: Slab<Outstanding>,
-    launched: u64,
+    /// Counts the tasks, if any are to be timed.
+    launched: Option<u64>,
     batch: Vec<Task>,
     finished: Vec<Completion<Output>>,
 }
 
 impl Errands {
-    pub fn new() -> io::Result<Self> {
+    pub fn new(times_tasks: bool) -> io::Result<Self> {
         Ok(Self {
             completions: Completions::new()?,
             outstanding: Slab::new(),
-            launched: 0,
+            launched: times_tasks.then_some(0),
             batch: Vec::new(),
             finished: Vec::new(),
         })
@@ -122,18 +135,20 @@ impl Errands {
     ) -> Rc<Errand> {
         let (promise, ticket) = self.completions.promise(self.outstanding.vacant_key() as u64);
         let task = Task::new(job, Some(promise));
-        self.batch.push(if self.launched.is_multiple_of(TIME_EVERY) { task.timed() } else { task });
-        self.launched += 1;
+        let is_timed = self.launched.is_some_and(|count| count.is_multiple_of(TIME_EVERY));
+        self.batch.push(if is_timed { task.timed() } else { task });
+        self.launched = self.launched.map(|count| count + 1);
         let interest = Cell::new(sponsor.is_none().into());
         let errand = Rc::new(Errand {
             launched: now,
+            purpose,
             ticket,
             output: OnceCell::new(),
             sponsors: RefCell::default(),
             interest,
         });
         let _tally = sponsor.and_then(|sponsor| sponsor.tally.cloned());
-        self.outstanding.insert(Outstanding { errand: Rc::clone(&errand), purpose, _tally });
+        self.outstanding.insert(Outstanding { errand: Rc::clone(&errand), _tally });
         errand
     }
 
@@ -149,17 +164,17 @@ impl Errands {
     /// Takes every completion. `wake` gets the slots of the connections that were waiting.
     pub fn collect(
         &mut self,
-        mut absorb: impl FnMut(&Rc<Errand>, Purpose, &Output),
+        mut absorb: impl FnMut(&Errand, &Output),
         mut wake: impl FnMut(usize),
     ) {
         self.completions.drain(&mut self.finished);
         for Completion { tag, outcome } in self.finished.drain(..) {
-            let Outstanding { errand, purpose, .. } = self.outstanding.remove(tag as usize);
+            let Outstanding { errand, .. } = self.outstanding.remove(tag as usize);
             let output = match outcome {
                 Outcome::Done(output) => output,
                 Outcome::Cancelled | Outcome::Panicked => Output::Nothing,
             };
-            absorb(&errand, purpose, errand.output.get_or_init(|| output));
+            absorb(&errand, errand.output.get_or_init(|| output));
             errand.sponsors.take().into_iter().for_each(&mut wake);
         }
     }

@@ -90,8 +90,10 @@ impl EventLoop {
         shared: Arc<Shared>,
         listeners: Vec<Listener>,
     ) -> io::Result<Self> {
+        // Only the admin listener shows the tasks' times.
+        let times_tasks = listeners.iter().any(|listener| listener.service == Service::Admin);
         let (mut desk, timer, registry) =
-            (Desk::new(index, shared)?, Timer::new()?, poll.registry());
+            (Desk::new(index, shared, times_tasks)?, Timer::new()?, poll.registry());
         registry.register(&mut desk.finder.errands.completions, COMPLETIONS, Interest::READABLE)?;
         let storage = &desk.shared.storage;
         let others = [

@@ -4,9 +4,10 @@ use std::io;
 use std::mem::{replace, take};
 
 use super::connection::{GRACE, Next, TURN_BYTES, Turn};
-use super::desk::{Desk, Exchange, Progress, Receipt};
+use super::desk::{Desk, Progress, Receipt};
 use super::download::{Download, Fetch};
 use super::errands::Sponsor;
+use super::exchange::Exchange;
 use crate::clock::Moment;
 use crate::http::StatusCode;
 use crate::proto::http1::{self, Decoder, Message, Persistence, RESPONSE_START, Then};
@@ -46,11 +47,18 @@ enum Phase {
 
 const READING: Phase = Phase::Reading { head_began: None };
 
-impl Http1 {
-    pub fn new(has_answered: bool) -> Self {
-        Self { has_answered, decoder: Decoder::default(), unsent: Vec::new(), phase: READING }
+impl Default for Http1 {
+    fn default() -> Self {
+        Self {
+            has_answered: false,
+            decoder: Decoder::default(),
+            unsent: Vec::new(),
+            phase: READING,
+        }
     }
+}
 
+impl Http1 {
     /// Whether there is nothing to keep until the next request.
     pub fn is_idle(&self) -> bool {
         matches!(self.phase, Phase::Reading { head_began: None })

@@ -3,7 +3,7 @@
 //! A file is read only when the link has taken all earlier output and the stream's window is open, and the streams
 //! share one allowance, so memory is bounded whatever the client's windows.
 
-use std::cell::RefCell;
+use std::cell::{RefCell, RefMut};
 use std::io;
 use std::mem::swap;
 use std::rc::Rc;
@@ -13,11 +13,13 @@ use ::http::request::Parts;
 use bytes::Bytes;
 use h2::server::SendResponse;
 use h2::{Reason, RecvStream, SendStream};
+use smallvec::SmallVec;
 
 use super::connection::{GRACE, Next, TURN_BYTES, Turn};
-use super::desk::{Desk, Exchange, Progress};
+use super::desk::{Desk, Progress};
 use super::download::{Download, Fetch};
 use super::errands::Sponsor;
+use super::exchange::Exchange;
 use crate::clock::Moment;
 use crate::proto::frame::MAX_PAYLOAD;
 use crate::proto::http2::{self, MAX_STREAM_BUFFER, MAX_STREAMS, Session};
@@ -98,7 +100,7 @@ impl Http2 {
     }
 
     pub fn idle_since(&self) -> Option<Moment> {
-        let has_output = !self.session.buffers.borrow().output.is_empty();
+        let has_output = !self.session.buffers.borrow().outbox.is_empty();
         (self.streams.is_empty() && !self.session.has_streams() && !has_output)
             .then_some(self.active_at)
     }
@@ -111,13 +113,13 @@ impl Http2 {
         // Output gathers in the loop's buffer; only what the link leaves is kept.
         let mut buffers = self.session.buffers.borrow_mut();
         buffers.inbox.feed(input);
-        turn.out.extend_from_slice(&buffers.output);
-        buffers.output = std::mem::take(turn.out);
+        turn.out.extend_from_slice(&buffers.outbox.copied);
+        buffers.outbox.copied = std::mem::take(turn.out);
         drop(buffers);
         let next = self.run(turn);
         let mut buffers = self.session.buffers.borrow_mut();
-        *turn.out = buffers.output.to_vec();
-        swap(turn.out, &mut buffers.output);
+        *turn.out = buffers.outbox.copied.to_vec();
+        swap(turn.out, &mut buffers.outbox.copied);
         next
     }
 
@@ -146,16 +148,19 @@ impl Http2 {
                 }
             }
 
-            let mut buffers = self.session.buffers.borrow_mut();
-            let was_full = buffers.is_full();
-            sent += buffers.output.len();
-            if !round.turn.link.flush(&mut buffers.output, false, pace)? {
+            let mut outbox = RefMut::map(buffers.borrow_mut(), |it| &mut it.outbox);
+            let (was_full, link) = (outbox.is_full(), &mut *round.turn.link);
+            let count =
+                link.send_all(&mut outbox.parts().collect::<SmallVec<[_; 64]>>(), false, pace)?;
+            outbox.advance(count);
+            sent += count;
+            if !(outbox.is_empty() && link.flush_tls(now)?) {
                 // The wait is the link's, not the streams'.
                 self.active_at = now;
                 self.streams.iter_mut().for_each(|stream| stream.excuse(now));
                 return round.turn.blocked();
             }
-            drop(buffers);
+            drop(outbox);
             if self.session.has_ended() || round.turn.link.input_has_ended() {
                 self.end_streams(turn.desk);
                 return Ok(Next::LingerAndClose);
@@ -335,6 +340,7 @@ impl Round<'_, '_> {
             match piece {
                 Piece::Memory(_) => {
                     let chunk = download.take(room);
+                    self.buffers.borrow_mut().outbox.expect(&chunk);
                     sender
                         .send_data(chunk, download.body.is_empty())
                         .map_err(|_| Reason::CANCEL)?;

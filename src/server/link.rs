@@ -109,14 +109,26 @@ impl Link {
     /// Sends all that is gathered in `out`, and removes what went. Returns whether nothing is left, in TLS either.
     /// `more_follows` lets the kernel hold it back for the next send, or for the FIN.
     pub fn flush(&mut self, out: &mut Vec<u8>, more_follows: bool, pace: Pace) -> io::Result<bool> {
-        let mut done = 0;
-        while done < out.len()
-            && let count @ 1.. = self.send(&out[done..], &[], more_follows, pace)?
-        {
-            done += count;
-        }
-        out.drain(..done);
+        let sent = self.send_all(&mut [IoSlice::new(out)], more_follows, pace)?;
+        out.drain(..sent);
         Ok(out.is_empty() && self.flush_tls(pace.now)?)
+    }
+
+    /// Sends until the link is blocked, and returns how much went.
+    pub fn send_all(
+        &mut self,
+        mut parts: &mut [IoSlice<'_>],
+        more_follows: bool,
+        pace: Pace,
+    ) -> io::Result<usize> {
+        let (total, mut sent) = (parts.iter().map(|part| part.len()).sum(), 0);
+        while sent < total
+            && let count @ 1.. = self.send(parts, more_follows, pace)?
+        {
+            IoSlice::advance_slices(&mut parts, count);
+            sent += count;
+        }
+        Ok(sent)
     }
 
     /// Sends `out`, and then some of `body`. Returns how much of the body went, or `None` if the link is blocked.
@@ -137,7 +149,7 @@ impl Link {
             let sent = self.socket.sendfile(&snapshot.as_fd(), offset, Some(count));
             return self.account(sent, pace).map(|sent| (sent > 0).then_some(sent));
         }
-        let sent = self.send(out, &body.bytes[..length], false, pace)?;
+        let sent = self.send(&[out, &body.bytes[..length]].map(IoSlice::new), false, pace)?;
         let of_out = out.drain(..sent.min(out.len())).len();
         Ok((sent > 0).then_some(sent - of_out))
     }
@@ -189,10 +201,9 @@ impl Link {
     }
 
     /// Returns how much was taken: zero if the link is blocked.
-    fn send(
+    fn send<'a>(
         &mut self,
-        first: &[u8],
-        second: &[u8],
+        parts: &'a [IoSlice<'_>],
         more_follows: bool,
         pace: Pace,
     ) -> io::Result<usize> {
@@ -200,13 +211,18 @@ impl Link {
         if quota == 0 {
             return Ok(0);
         }
-        let first = &first[..first.len().min(quota)];
-        let parts = [first, &second[..second.len().min(quota - first.len())]].map(IoSlice::new);
+        let cut = |left: &mut usize, part: &'a IoSlice<'_>| {
+            let length = part.len().min(*left);
+            *left -= length;
+            Some(IoSlice::new(&part[..length]))
+        };
+        let within_quota: Option<Vec<_>> =
+            pace.rate.map(|_| parts.iter().scan(quota, cut).collect());
         let flags = libc::MSG_NOSIGNAL | if more_follows { libc::MSG_MORE } else { 0 };
-        let sent = match &mut self.tls {
-            Some(tls) => tls.encrypt(&parts),
-            None if second.is_empty() => sys::send(self.socket.as_fd(), first, flags),
-            None => self.socket.send_vectored_with_flags(&parts, flags),
+        let sent = match (&mut self.tls, within_quota.as_deref().unwrap_or(parts)) {
+            (Some(tls), parts) => tls.encrypt(parts),
+            (None, [only]) => sys::send(self.socket.as_fd(), only, flags),
+            (None, parts) => self.socket.send_vectored_with_flags(parts, flags),
         };
         self.account(sent, pace)
     }

@@ -11,6 +11,7 @@ mod download;
 mod entrance;
 mod errands;
 mod event_loop;
+mod exchange;
 mod finder;
 mod http1;
 mod http2;
@@ -22,6 +23,7 @@ mod reload;
 mod shared;
 mod tempo;
 mod tls;
+mod verdicts;
 
 use std::io;
 use std::process::ExitCode;

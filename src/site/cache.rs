@@ -1,13 +1,8 @@
-//! The hot cache: bounded in bytes, resistant to scans, and invisible.
-//!
-//! An entry is served only while no event has touched a name that it relies on. Since the kernel does not report
-//! every change, it is also checked against the disk before it is a second old. While that check itself waits for
-//! storage, the entry is served on, for up to the disk timeout.
+//! The hot cache: bounded in bytes and resistant to scans. [`super::freshness`] says when an entry may be served.
 
 use std::hash::BuildHasher;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU16, Ordering};
-use std::time::Duration;
 
 use foldhash::fast::RandomState;
 use quick_cache::sync::DefaultLifecycle;
@@ -16,14 +11,6 @@ use super::changes::Changes;
 use super::content::Content;
 use super::entry::{Entry, Found};
 use super::key::{Key, KeyRef};
-use crate::clock::Moment;
-
-/// How far an answer may lag behind a change that the kernel does not report.
-pub const MAX_AGE: Duration = Duration::from_secs(1);
-/// A hit on an entry this old starts its check, so that a hot file never waits for one.
-const CHECK_AGE: Duration = Duration::from_millis(800);
-/// A check that has taken this long is waiting for storage.
-const PATIENCE: Duration = Duration::from_millis(100);
 
 /// What an entry or a representation costs beside its bytes and its head.
 const OVERHEAD: usize = 384;
@@ -107,41 +94,11 @@ impl Cache {
     fn was_seen(&self, key: &Key) -> bool {
         let hash = self.hasher.hash_one(key);
         let fingerprint = (hash >> 48) as u16 | 1;
-        self.sightings[hash as usize % SIGHTINGS].swap(fingerprint, Ordering::Relaxed)
-            == fingerprint
-    }
-}
-
-/// What an entry's age allows.
-#[derive(Debug, PartialEq)]
-pub enum Standing {
-    Serve,
-    /// Wait for the check, but ask again at this time.
-    WaitUntil(Moment),
-    /// The check has hung for the whole disk timeout.
-    Expired,
-}
-
-impl Entry {
-    /// True for the one caller who is to start the entry's check.
-    pub fn claim_check(&self, now: Moment) -> bool {
-        now >= self.evidence.checked + CHECK_AGE
-            && self
-                .check_began
-                .compare_exchange(0, now.as_micros(), Ordering::Relaxed, Ordering::Relaxed)
-                .is_ok()
-    }
-
-    /// Call [`Self::claim_check`] first.
-    pub fn standing(&self, now: Moment, disk_timeout: Duration) -> Standing {
-        if now < self.evidence.checked + MAX_AGE {
-            return Standing::Serve;
-        }
-        match Moment::from_micros(self.check_began.load(Ordering::Relaxed)) {
-            began if now >= began + disk_timeout => Standing::Expired,
-            began if now >= began + PATIENCE => Standing::Serve,
-            began => Standing::WaitUntil(began + PATIENCE),
-        }
+        let sighting = &self.sightings[hash as usize % SIGHTINGS];
+        // Two loops may overlook each other's sighting, which costs less than an atomic swap.
+        let earlier = sighting.load(Ordering::Relaxed);
+        sighting.store(fingerprint, Ordering::Relaxed);
+        earlier == fingerprint
     }
 }
 

@@ -10,6 +10,7 @@ pub mod content;
 mod cors;
 mod decide;
 pub mod entry;
+pub mod freshness;
 pub mod head;
 pub mod key;
 pub mod listing;
