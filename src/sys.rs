@@ -1,7 +1,8 @@
 //! Safe wrappers over the system calls that the standard library and socket2 lack. All our `unsafe` is here.
 //!
 //! The calls that every request makes go through `syscall`. In a process with threads, glibc's own wrappers
-//! pay two atomic operations each for a kind of thread cancellation that Rust does not have.
+//! pay two atomic operations each for a kind of thread cancellation that Rust does not have. They are also
+//! inlined: the CPU mispredicts each return that follows a system call.
 
 #![allow(unsafe_code, reason = "this module is the one place for it")]
 
@@ -18,6 +19,7 @@ use std::time::Duration;
 use smallvec::SmallVec;
 
 /// Turns a negative return value into `errno`, and repeats a call that a signal interrupted.
+#[inline(always)]
 fn checked<T: Default + PartialOrd>(mut call: impl FnMut() -> T) -> io::Result<T> {
     loop {
         let result = call();
@@ -32,6 +34,7 @@ fn checked<T: Default + PartialOrd>(mut call: impl FnMut() -> T) -> io::Result<T
 }
 
 /// Makes a call that returns a new descriptor.
+#[inline(always)]
 fn new_descriptor(call: impl FnMut() -> RawFd) -> io::Result<OwnedFd> {
     // SAFETY: the kernel has just made the descriptor, so nothing else owns it.
     checked(call).map(|fd| unsafe { OwnedFd::from_raw_fd(fd) })
@@ -61,6 +64,7 @@ pub fn hold_directory(path: &Path) -> io::Result<OwnedFd> {
 }
 
 /// Opens one name in a directory for reading; fails with `ELOOP` if it is a link.
+#[inline(always)]
 pub fn open_in(directory: BorrowedFd<'_>, name: &OsStr) -> io::Result<OwnedFd> {
     open_name(directory.as_raw_fd(), name, READ_FLAGS)
 }
@@ -94,6 +98,7 @@ fn open_by_steps(path: &Path, flags: i32) -> io::Result<OwnedFd> {
     opened.ok_or_else(|| io::ErrorKind::NotFound.into())
 }
 
+#[inline(always)]
 fn open_name(directory: RawFd, name: &OsStr, flags: i32) -> io::Result<OwnedFd> {
     let name = c_path(name)?;
     // SAFETY: `name` is a C string that outlives the call.
@@ -104,6 +109,7 @@ fn open_name(directory: RawFd, name: &OsStr, flags: i32) -> io::Result<OwnedFd> 
 }
 
 /// The standard library's `metadata` uses `statx`, which costs twice as much.
+#[inline(always)]
 pub fn stat(file: BorrowedFd<'_>) -> io::Result<libc::stat64> {
     let mut status = MaybeUninit::<libc::stat64>::uninit();
     // SAFETY: `status` has room for the result.
@@ -131,6 +137,7 @@ pub fn check_access(path: &Path, ways: i32) -> io::Result<()> {
 }
 
 /// Appends up to `count` bytes from `offset`, without first zeroing the room for them.
+#[inline(always)]
 pub fn read_at(
     file: BorrowedFd<'_>,
     buffer: &mut Vec<u8>,
@@ -140,9 +147,12 @@ pub fn read_at(
     buffer.reserve_exact(count);
     let room = buffer.spare_capacity_mut().as_mut_ptr();
     // SAFETY: `room` has space for `count` bytes.
-    let read =
-        checked(|| unsafe { libc::pread64(file.as_raw_fd(), room.cast(), count, offset as i64) })?
-            as usize;
+    let read = checked(|| unsafe {
+        std::cfg_select! {
+            target_pointer_width = "64" => { libc::syscall(libc::SYS_pread64, file.as_raw_fd(), room, count, offset) }
+            _ => { libc::pread64(file.as_raw_fd(), room.cast(), count, offset as i64) }
+        }
+    })? as usize;
     // SAFETY: the kernel has written `read` bytes there.
     unsafe { buffer.set_len(buffer.len() + read) };
     Ok(read)
@@ -155,6 +165,7 @@ pub fn seek_data(file: BorrowedFd<'_>) -> io::Result<()> {
 }
 
 /// Appends up to `count` bytes from a socket, without first zeroing the room for them.
+#[inline(always)]
 pub fn receive(socket: BorrowedFd<'_>, buffer: &mut Vec<u8>, count: usize) -> io::Result<usize> {
     buffer.reserve(count);
     let (fd, room) = (socket.as_raw_fd(), buffer.spare_capacity_mut().as_mut_ptr());
@@ -167,6 +178,7 @@ pub fn receive(socket: BorrowedFd<'_>, buffer: &mut Vec<u8>, count: usize) -> io
     Ok(received)
 }
 
+#[inline(always)]
 pub fn send(socket: BorrowedFd<'_>, bytes: &[u8], flags: i32) -> io::Result<usize> {
     let fd = socket.as_raw_fd();
     // SAFETY: the pointer and length come from one slice, and the address may be null.

@@ -3,10 +3,14 @@
 //! One is used only while nothing on the way to it has changed, and only for a moment, so a swapped link is seen at
 //! once, also above the root, and no mount stays busy.
 
-use std::os::fd::OwnedFd;
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
+use smallvec::SmallVec;
+
+use super::roster::Roster;
 use crate::clock::Moment;
 use crate::site::auth::Realms;
 use crate::site::changes::{Changes, Evidence};
@@ -17,19 +21,23 @@ const MAX_KNOWN: usize = 8192;
 pub struct Directory {
     pub real: PathBuf,
     /// Spares the kernel the walk along `real`. There is none when descriptors are short.
-    pub handle: Option<OwnedFd>,
+    pub handle: Option<File>,
     /// The real path of the root that it was reached from.
     pub root: Arc<Path>,
     pub watch: Option<i32>,
+    pub roster: Option<Arc<Roster>>,
     /// Covers the whole way here.
     pub evidence: Evidence,
     /// Those of the links on the way here, which guard everything that is reached through them.
     pub link_realms: Realms,
 }
 
-/// By site and URL path.
+/// A site's id and a URL path. Most fit in the table itself, which spares a search one miss in the CPU's cache.
+pub type Key = SmallVec<[u8; 48]>;
+type Known = foldhash::HashMap<Key, Arc<Directory>>;
+
 pub struct Directories {
-    known: Mutex<foldhash::HashMap<Vec<u8>, Arc<Directory>>>,
+    known: Mutex<Known>,
     max_handles: usize,
 }
 
@@ -38,12 +46,16 @@ impl Directories {
         Self { known: Mutex::default(), max_handles }
     }
 
-    pub fn get(&self, key: &[u8], changes: &Changes, now: Moment) -> Option<Arc<Directory>> {
+    pub fn get(
+        &self,
+        key: &[u8],
+        changes: &Changes,
+        now: Moment,
+        max_age: Duration,
+    ) -> Option<Arc<Directory>> {
         self.lock()
             .get(key)
-            .filter(|it| {
-                now < it.evidence.checked + MAX_DIRECTORY_AGE && changes.spared(&it.evidence)
-            })
+            .filter(|it| now < it.evidence.checked + max_age && changes.spared(&it.evidence))
             .cloned()
     }
 
@@ -54,7 +66,7 @@ impl Directories {
     pub fn insert(&self, key: &[u8], directory: &Arc<Directory>) {
         let mut known = self.lock();
         let dropped =
-            (known.len() < MAX_KNOWN).then(|| known.insert(key.to_vec(), Arc::clone(directory)));
+            (known.len() < MAX_KNOWN).then(|| known.insert(key.into(), Arc::clone(directory)));
         // Closing a handle can wait for storage, so it happens outside the lock.
         drop(known);
         drop(dropped);
@@ -72,7 +84,7 @@ impl Directories {
         drop(old);
     }
 
-    fn lock(&self) -> MutexGuard<'_, foldhash::HashMap<Vec<u8>, Arc<Directory>>> {
+    fn lock(&self) -> MutexGuard<'_, Known> {
         self.known.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

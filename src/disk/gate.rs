@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use super::Task;
 use super::lanes::{COMPUTE_LANE, Class, Lanes, Occupant, Tier};
-use super::mounts;
+use super::mounts::{self, MountPoint};
 use crate::clock::Moment;
 use crate::observe::events::{self, Escaped};
 use crate::pool::Worker;
@@ -175,8 +175,11 @@ impl Seat<'_> {
     }
 
     pub fn is_mount_point(&self, path: &Path) -> bool {
-        let lanes = self.gate.lock();
-        lanes.lanes[lanes.lane_of(path)].mount.as_ref().is_some_and(|mount| mount.path == path)
+        self.mount_is(path, |mount| mount.path == path)
+    }
+
+    pub fn is_on_plain_file_system(&self, path: &Path) -> bool {
+        self.mount_is(path, |mount| mount.is_plain)
     }
 
     /// Gives up the seat, or keeps it for the task that is returned.
@@ -191,6 +194,11 @@ impl Seat<'_> {
         self.class.set(occupant.class);
         lanes.waiting -= 1;
         lanes.lanes[occupant.lane].waiting[occupant.class as usize].pop_front()
+    }
+
+    fn mount_is(&self, path: &Path, holds: impl FnOnce(&MountPoint) -> bool) -> bool {
+        let lanes = self.gate.lock();
+        lanes.lanes[lanes.lane_of(path)].mount.as_ref().is_some_and(holds)
     }
 
     fn take(&self, find_lane: impl FnOnce(&mut Lanes) -> usize) -> Result<(), Detour> {

@@ -191,8 +191,11 @@ mod tests {
 
     /// Every lane holds a root, which is the worst case.
     fn lanes(workers: usize) -> Lanes {
-        let mounts =
-            (0..).zip(["/hung", "/"]).map(|(id, path)| MountPoint { id, path: path.into() });
+        let mounts = (0..).zip(["/hung", "/"]).map(|(id, path)| MountPoint {
+            id,
+            path: path.into(),
+            is_plain: false,
+        });
         let mut lanes = Lanes::new(workers, 2, 100, mounts.collect());
         lanes.lanes.iter_mut().for_each(|(_, lane)| lane.holds_root = true);
         lanes

@@ -28,6 +28,7 @@ const MIN_SNAPSHOT: usize = 64 << 10;
 const MIN_HITS: u32 = 100;
 
 #[allow(clippy::useless_conversion, reason = "the link count's width depends on the machine")]
+#[inline(always)]
 pub fn stamp(file: &File) -> io::Result<Stamp> {
     let status = sys::stat(file.as_fd())?;
     let nanoseconds =
@@ -91,7 +92,14 @@ impl Loaded {
         let storage = Arc::clone(storage);
         let close =
             Box::new(move |fd, path| storage.post([Task::new(Job::Close(Some(fd), path), None)]));
-        let file = Arc::new(OpenFile { fd: Some(file), path: real, stamp, block_hashes, close });
+        let file = Arc::new(OpenFile {
+            fd: Some(file),
+            path: real,
+            stamp,
+            block_hashes,
+            refuses_sendfile: false.into(),
+            close,
+        });
         let version = Tagged { content: Content::Disk(Arc::downgrade(&file)), stamp, etag };
         Ok(Self { version, content: Piece::Disk { file, range: 0..stamp.len } })
     }
@@ -138,6 +146,7 @@ fn read_steady(file: &File, mut before: Stamp) -> io::Result<(Vec<u8>, Stamp)> {
 }
 
 /// Stops early only at the end of the file.
+#[inline(always)]
 pub fn read_up_to(file: BorrowedFd<'_>, offset: u64, count: usize) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     while let done = bytes.len()

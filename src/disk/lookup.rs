@@ -31,7 +31,7 @@ pub struct Lookup {
 impl Lookup {
     pub(super) fn run(&self, storage: &Arc<Storage>, seat: &Seat<'_>) -> Result<Answer, Detour> {
         let key = self.question.key.borrowed();
-        let resolver = Resolver::new(storage, seat, &self.question.site, key.subject());
+        let resolver = Resolver::new(storage, seat, self);
         let previous = self.previous.as_deref().and_then(|entry| match &entry.found {
             // After an event, equal times prove nothing: two writes can fall in one clock tick.
             Found::File(file) => Some(Previous {

@@ -18,6 +18,7 @@ mod load;
 mod lookup;
 mod mounts;
 mod resolve;
+mod roster;
 mod siblings;
 pub mod transfer;
 mod watch;
@@ -101,6 +102,7 @@ pub struct Storage {
     pub watcher: watch::Watcher,
     gate: Gate,
     directories: directories::Directories,
+    rosters: roster::Rosters,
     is_tidying: AtomicBool,
     budget: budget::Budget,
     snapshots: load::Snapshots,
@@ -116,6 +118,7 @@ impl Storage {
             watcher: watch::Watcher::new(),
             gate: Gate::new(config.workers, cores, config.queue),
             directories: directories::Directories::new((descriptor_limit / 32).min(4096)),
+            rosters: roster::Rosters::default(),
             is_tidying: AtomicBool::new(false),
             budget: budget::Budget::new(cores, config.workers),
             snapshots: load::Snapshots::new(descriptor_limit / 32),

@@ -1,36 +1,70 @@
 //! Reads the mount table (proc_pid_mountinfo(5)).
 
+use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use crate::http::fields::decimal;
 
 pub const TABLE: &str = "/proc/self/mountinfo";
 
+/// The types of file system that report every new name, and that list every name that they would open.
+const PLAIN_TYPES: [&[u8]; 6] = [b"ext4", b"xfs", b"btrfs", b"f2fs", b"tmpfs", b"overlay"];
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct MountPoint {
     pub id: u64,
     pub path: PathBuf,
+    /// Whether it is of one of the [`PLAIN_TYPES`].
+    pub is_plain: bool,
 }
 
 /// Longest path first, and of two mounts on one path the upper. Without `/proc`, all storage counts as one mount.
 pub fn current() -> Vec<MountPoint> {
     let mut mounts = parse(&std::fs::read(TABLE).unwrap_or_default());
     // In a chroot the table may have no line for the root.
-    mounts.push(MountPoint { id: u64::MAX, path: "/".into() });
+    mounts.push(MountPoint { id: u64::MAX, path: "/".into(), is_plain: false });
     mounts
 }
 
 fn parse(table: &[u8]) -> Vec<MountPoint> {
     let parse_line = |line: &[u8]| {
         let mut fields = line.split(|&byte| byte == b' ');
-        Some(MountPoint { id: decimal(fields.next()?)?, path: unescape(fields.nth(3)?) })
+        let (id, parent) = (decimal(fields.next()?)?, decimal(fields.next()?)?);
+        let path = unescape(fields.nth(2)?);
+        let kind = fields.skip_while(|&field| field != b"-").nth(1)?;
+        Some((MountPoint { id, path, is_plain: PLAIN_TYPES.contains(&kind) }, parent))
     };
-    let mut mounts: Vec<_> = table.split(|&byte| byte == b'\n').filter_map(parse_line).collect();
+    let mut mounts =
+        visible(&table.split(|&byte| byte == b'\n').filter_map(parse_line).collect::<Vec<_>>());
     mounts.sort_by_key(|mount| mount.path.as_os_str().len());
     mounts.reverse();
     mounts
+}
+
+/// Leaves out those that a later mount on a directory above them has covered. Each comes with its parent's id.
+fn visible(mounts: &[(MountPoint, u64)]) -> Vec<MountPoint> {
+    let by_id: HashMap<_, _> = mounts.iter().map(|entry| (entry.0.id, entry)).collect();
+    let places: HashSet<(u64, &Path)> =
+        mounts.iter().map(|(mount, parent)| (*parent, &*mount.path)).collect();
+    // A mount on `/` covers nothing for a process that has its root already.
+    let is_covered = |(mount, parent): &(MountPoint, u64)| {
+        mount
+            .path
+            .ancestors()
+            .skip(1)
+            .any(|above| above != "/" && places.contains(&(*parent, above)))
+    };
+    let parent = |(mount, parent): &&(MountPoint, u64)| {
+        by_id.get(parent).copied().filter(|_| *parent != mount.id)
+    };
+    let lineage = |entry| std::iter::successors(Some(entry), parent).take(mounts.len());
+    mounts
+        .iter()
+        .filter(|entry| !lineage(entry).any(is_covered))
+        .map(|(mount, _)| mount.clone())
+        .collect()
 }
 
 /// The kernel writes white space and backslashes as three octal digits.
@@ -53,5 +87,14 @@ mod tests {
         let table = b"1 0 8:1 / / rw - ext4 a rw\n2 1 0:5 / /my\\040disk rw - nfs b rw\n3 2 0:6 / /my\\040disk rw - fuse c rw\n";
         let mounts: Vec<_> = parse(table).into_iter().map(|mount| (mount.id, mount.path)).collect();
         assert_eq!(mounts, [(3, "/my disk".into()), (2, "/my disk".into()), (1, "/".into())]);
+    }
+
+    #[test]
+    fn a_covered_mount_is_left_out_with_those_below_it() {
+        let table = b"1 1 8:1 / / rw shared:1 - xfs a rw\n2 1 0:5 / /h/k rw - tmpfs b rw\n3 2 0:6 / /h/k/m rw - tmpfs c rw\n\
+            4 1 0:7 / /h rw - nfs4 d rw\n5 4 0:8 / /h/n rw - tmpfs e rw\n";
+        let mounts: Vec<_> =
+            parse(table).into_iter().map(|mount| (mount.id, mount.is_plain)).collect();
+        assert_eq!(mounts, [(5, true), (4, false), (1, true)]);
     }
 }

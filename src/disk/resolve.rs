@@ -7,17 +7,18 @@
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File, Metadata};
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use smallvec::SmallVec;
 
-use super::directories::Directory;
+use super::directories::{Directory, Key};
 use super::gate::Seat;
 use super::watch::Interest;
-use super::{Halt, Storage, load};
+use super::{Halt, Lookup, Storage, load};
 use crate::clock::Moment;
 use crate::config::{Mount, Symlinks};
 use crate::site::Site;
@@ -25,6 +26,7 @@ use crate::site::auth::Realms;
 use crate::site::changes::{Evidence, Slot};
 use crate::site::content::Stamp;
 use crate::site::entry::Absence;
+use crate::site::freshness::{MAX_DIRECTORY_AGE, MAX_DIRECTORY_AGE_IN_CHECK};
 use crate::sys;
 
 /// As in the kernel.
@@ -53,26 +55,53 @@ pub struct Resolver<'a> {
     /// Those that guard anything that was tried, present or not.
     pub realms: Realms,
     began: Moment,
+    max_directory_age: Duration,
 }
 
 impl<'a> Resolver<'a> {
-    pub fn new(storage: &'a Arc<Storage>, seat: &'a Seat<'a>, site: &'a Site, path: &[u8]) -> Self {
+    pub fn new(storage: &'a Arc<Storage>, seat: &'a Seat<'a>, lookup: &'a Lookup) -> Self {
+        let (site, path) = (&*lookup.question.site, lookup.question.key.borrowed().subject());
+        let max_directory_age =
+            if lookup.is_check { MAX_DIRECTORY_AGE_IN_CHECK } else { MAX_DIRECTORY_AGE };
         let began = Moment::lately();
         let (evidence, realms) =
             (storage.watcher.changes.begin(began), Realms::guarding(&site.config, path));
-        Self { storage, seat, site, mount: site.mount_for(path).0, evidence, realms, began }
+        Self {
+            storage,
+            seat,
+            site,
+            mount: site.mount_for(path).0,
+            evidence,
+            realms,
+            began,
+            max_directory_age,
+        }
     }
 
     /// Opens a name in a directory. `None` if it is a directory itself.
     pub fn open(&mut self, directory: &Directory, name: &[u8]) -> Result<Option<Opened>, Halt> {
-        self.rely_on(directory.watch, name);
+        let (slot, changes) = (self.rely_on(directory.watch, name), &self.storage.watcher.changes);
         let mut real = child(&directory.real, name);
         self.guard(directory, &real);
+        if directory
+            .roster
+            .as_ref()
+            .zip(slot)
+            .is_some_and(|(roster, slot)| roster.lacks(slot, changes))
+        {
+            return Err(Halt::Absent(Absence::NoSuchFile));
+        }
         self.seat.enter(&real)?;
         let mut opened = match &directory.handle {
             Some(handle) => sys::open_in(handle.as_fd(), OsStr::from_bytes(name)),
             None => sys::open_without_links(&real),
         };
+        if let (Err(error), Some(roster), Some(handle)) =
+            (&opened, &directory.roster, &directory.handle)
+            && error.kind() == io::ErrorKind::NotFound
+        {
+            roster.count_miss(handle, changes);
+        }
         // A directory that cannot be read may still be entered.
         if opened
             .as_ref()
@@ -85,7 +114,8 @@ impl<'a> Resolver<'a> {
             real = reached.real;
             opened = sys::open_without_links(&real);
         }
-        let file = File::from(opened.map_err(classify)?);
+        let file =
+            File::from(opened.or_else(|error| outwait_lease(&real, error)).map_err(classify)?);
         let stamp = load::stamp(&file)?;
         match stamp.mode & libc::S_IFMT {
             libc::S_IFREG => Ok(Some(Opened { file, real, stamp })),
@@ -96,7 +126,7 @@ impl<'a> Resolver<'a> {
 
     /// The directory at a URL path that starts with the mount's prefix and ends in a slash.
     pub fn directory(&mut self, path: &[u8]) -> Result<Arc<Directory>, Halt> {
-        let mut key = SmallVec::<[u8; 128]>::from_slice(&self.site.id().to_le_bytes());
+        let mut key = Key::from_slice(&self.site.id().to_le_bytes());
         key.extend_from_slice(path);
         if let Some(directory) = self.recall(&key) {
             return Ok(directory);
@@ -241,13 +271,17 @@ impl<'a> Resolver<'a> {
         }
     }
 
-    fn rely_on(&mut self, watch: Option<i32>, name: &[u8]) {
-        self.evidence.slots.extend(watch.map(|watch| Slot::of(watch, name)));
+    fn rely_on(&mut self, watch: Option<i32>, name: &[u8]) -> Option<Slot> {
+        watch.map(|watch| Slot::of(watch, name)).inspect(|&slot| self.evidence.slots.push(slot))
     }
 
     fn recall(&mut self, key: &[u8]) -> Option<Arc<Directory>> {
-        let directory =
-            self.storage.directories.get(key, &self.storage.watcher.changes, self.began)?;
+        let directory = self.storage.directories.get(
+            key,
+            &self.storage.watcher.changes,
+            self.began,
+            self.max_directory_age,
+        )?;
         let evidence = &directory.evidence;
         // Directories are walked to before anything else, and this one's evidence covers the whole way here.
         self.evidence.slots = SmallVec::from_slice(&evidence.slots);
@@ -264,19 +298,42 @@ impl<'a> Resolver<'a> {
     ) -> Arc<Directory> {
         let watch = self.storage.watcher.watch(self.seat, &real, Interest::Contents);
         let directories = &self.storage.directories;
-        let handle =
-            directories.has_room_for_handle().then(|| sys::hold_directory(&real).ok()).flatten();
+        let handle = directories
+            .has_room_for_handle()
+            .then(|| sys::hold_directory(&real).ok())
+            .flatten()
+            .map(File::from);
+        let roster = watch
+            .zip(handle.as_ref())
+            .filter(|_| self.seat.is_on_plain_file_system(&real))
+            .and_then(|(watch, handle)| {
+                self.storage.rosters.of(watch, handle, &self.storage.watcher.changes)
+            });
         let directory = Arc::new(Directory {
             real,
             handle,
             root,
             watch,
+            roster,
             evidence: self.evidence.clone(),
             link_realms,
         });
         directories.insert(key, &directory);
         directory
     }
+}
+
+/// A lease, such as Samba takes, makes an open fail, but also tells its holder to let go (fcntl(2)).
+#[cold]
+fn outwait_lease(real: &Path, error: io::Error) -> io::Result<OwnedFd> {
+    let mut opened = Err(error);
+    for milliseconds in [1, 4, 15, 60, 240, 680] {
+        if opened.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock) {
+            std::thread::sleep(Duration::from_millis(milliseconds));
+            opened = sys::open_without_links(real);
+        }
+    }
+    opened
 }
 
 pub fn child(directory: &Path, name: &[u8]) -> PathBuf {

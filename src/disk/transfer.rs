@@ -9,6 +9,7 @@ use std::ops::Range;
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use bytes::Bytes;
 use socket2::Socket;
@@ -46,10 +47,16 @@ impl Send {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
                 // FUSE gives up a read when a signal comes, whatever the handler asked for.
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                // Not every file system can; sendfile(2) says to read and write instead.
+                Err(error) if matches!(error.raw_os_error(), Some(libc::EINVAL | libc::ENOSYS)) => {
+                    self.file.refuses_sendfile.store(true, Ordering::Relaxed);
+                    break;
+                }
                 Err(error) => return Err(error),
             }
         }
-        Ok(Sent { bytes: offset - self.range.start, socket_is_full: offset < self.range.end })
+        let socket_is_full = offset < self.range.end && !self.file.must_be_read();
+        Ok(Sent { bytes: offset - self.range.start, socket_is_full })
     }
 }
 
@@ -117,9 +124,9 @@ fn check_version(file: &OpenFile) -> io::Result<()> {
 }
 
 fn report<T>(file: &OpenFile, outcome: io::Result<T>) -> Option<T> {
-    use io::ErrorKind::{BrokenPipe, ConnectionReset, NotConnected};
+    use io::ErrorKind::{BrokenPipe, ConnectionReset};
     let outcome = outcome.inspect_err(|error| {
-        if !matches!(error.kind(), BrokenPipe | ConnectionReset | NotConnected) {
+        if !matches!(error.kind(), BrokenPipe | ConnectionReset) {
             let path = Escaped::path(&file.path);
             events::warn_sparingly(
                 Topic::Storage,

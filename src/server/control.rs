@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use mio::{Events, Interest, Poll, Token, Waker};
 use sd_notify::NotifyState;
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR1};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGXFSZ};
 use signal_hook_mio::v1_0::Signals;
 
 use super::reload::Chore;
@@ -59,7 +59,7 @@ impl Control {
     pub fn new() -> io::Result<Self> {
         let poll = Poll::new()?;
         // With handlers of its own, a process gets these as PID 1 too.
-        let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP, SIGUSR1])?;
+        let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP, SIGUSR1, SIGXFSZ])?;
         poll.registry().register(&mut signals, Token(0), Interest::READABLE)?;
         let loops = Arc::new(Loops {
             running: AtomicUsize::new(0),
@@ -96,6 +96,8 @@ impl Control {
                 match (signal, stage) {
                     (SIGHUP, _) => drop(chores.try_send(Chore::Reload)),
                     (SIGUSR1, _) => drop(chores.try_send(Chore::ReopenLog)),
+                    // It would kill. The write that went past `ulimit -f`, to a log or a snapshot, fails anyway.
+                    (SIGXFSZ, _) => {}
                     (_, Stage::Serving) => {
                         shared.is_stopping.store(true, Ordering::Relaxed);
                         sd_notify::notify(&[NotifyState::Stopping]).ok();

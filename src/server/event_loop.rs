@@ -13,6 +13,7 @@ use std::time::Duration;
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Token};
 
+use super::accept;
 use super::connection::{Connection, Next, Scratch};
 use super::connections::Connections;
 use super::control::Alarm;
@@ -247,7 +248,7 @@ impl EventLoop {
                 }
                 Ok(None) => {}
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Moment::NEVER,
-                Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+                Err(error) if accept::was_the_connections_own(&error) => {}
                 Err(error) => {
                     events::warn_sparingly(
                         Topic::Accept,

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::mem::{replace, take};
+use std::net::Shutdown;
 
 use super::connection::{GRACE, Next, TURN_BYTES, Turn};
 use super::desk::{Desk, Progress, Receipt};
@@ -113,9 +114,14 @@ impl Http1 {
                 &mut Phase::Closing(persistence) => {
                     let is_clean = persistence == Persistence::Close
                         && self.decoder.is_empty()
-                        && input.is_empty();
+                        && input.is_empty()
+                        && !turn.link.is_readable();
                     if !turn.link.flush(turn.out, is_clean, pace)? {
                         return turn.blocked();
+                    }
+                    if is_clean && turn.link.tls.is_none() {
+                        // This sends what was held back. A close would discard it if more input had just come.
+                        turn.link.socket.shutdown(Shutdown::Write)?;
                     }
                     self.phase = READING;
                     return Ok(if is_clean { Next::Close } else { Next::LingerAndClose });
@@ -315,7 +321,7 @@ fn send_body(
                 let sponsor = Sponsor { slot: turn.slot, tally: None };
                 if quota == 0 {
                     return turn.blocked().map(Some);
-                } else if turn.link.tls.is_some() || file.is_tagged_by_content() || is_one_of_many {
+                } else if turn.link.tls.is_some() || file.must_be_read() || is_one_of_many {
                     download.read(READ_CHUNK, turn.desk, sponsor);
                 } else {
                     turn.link.is_writable = false;

@@ -93,6 +93,7 @@ impl Link {
     }
 
     /// Makes one read.
+    #[inline(always)]
     pub fn receive(&mut self, buffer: &mut Vec<u8>) -> io::Result<()> {
         match sys::receive(self.socket.as_fd(), buffer, READ_SIZE) {
             Ok(0) => self.input = Input::Ended,
@@ -108,6 +109,7 @@ impl Link {
 
     /// Sends all that is gathered in `out`, and removes what went. Returns whether nothing is left, in TLS either.
     /// `more_follows` lets the kernel hold it back for the next send, or for the FIN.
+    #[inline(always)]
     pub fn flush(&mut self, out: &mut Vec<u8>, more_follows: bool, pace: Pace) -> io::Result<bool> {
         let sent = self.send_all(&mut [IoSlice::new(out)], more_follows, pace)?;
         out.drain(..sent);
@@ -115,6 +117,7 @@ impl Link {
     }
 
     /// Sends until the link is blocked, and returns how much went.
+    #[inline(always)]
     pub fn send_all(
         &mut self,
         mut parts: &mut [IoSlice<'_>],
@@ -201,6 +204,7 @@ impl Link {
     }
 
     /// Returns how much was taken: zero if the link is blocked.
+    #[inline(always)]
     fn send<'a>(
         &mut self,
         parts: &'a [IoSlice<'_>],

@@ -22,6 +22,10 @@ impl Slot {
     pub fn of_any(watch: i32) -> Self {
         Self::of(watch, b"")
     }
+
+    pub fn index(self) -> usize {
+        self.0.into()
+    }
 }
 
 /// Why an answer can be trusted.
@@ -60,15 +64,19 @@ impl Changes {
     }
 
     pub fn spared(&self, evidence: &Evidence) -> bool {
-        let is_older = |stamp: &AtomicU64| stamp.load(Ordering::Acquire) <= evidence.epoch;
+        self.spared_since(evidence.epoch, &evidence.slots)
+    }
+
+    /// Whether no event since this epoch has touched these slots, and none was lost.
+    pub fn spared_since(&self, epoch: u64, slots: &[Slot]) -> bool {
+        let is_older = |stamp: &AtomicU64| stamp.load(Ordering::Acquire) <= epoch;
         is_older(&self.epoch)
-            || is_older(&self.lost)
-                && evidence.slots.iter().all(|slot| is_older(&self.slots[usize::from(slot.0)]))
+            || is_older(&self.lost) && slots.iter().all(|slot| is_older(&self.slots[slot.index()]))
     }
 
     /// One thread at a time may record.
     pub fn record(&self, slot: Slot) {
-        self.stamp(&self.slots[usize::from(slot.0)]);
+        self.stamp(&self.slots[slot.index()]);
     }
 
     pub fn record_everything(&self) {

@@ -5,7 +5,7 @@
 use std::fs::File;
 use std::ops::Range;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
 use bytes::{Buf, Bytes};
@@ -73,6 +73,8 @@ pub struct OpenFile {
     pub stamp: Stamp,
     /// Of the first block, which tells an append from a rewrite; or of every block, if the ETag is a hash.
     pub block_hashes: Vec<u64>,
+    /// Set once its file system has refused `sendfile`.
+    pub refuses_sendfile: AtomicBool,
     /// Closing can block, and the loop may drop the last reference, so this hands the descriptor to a worker.
     pub close: Box<dyn Fn(File, PathBuf) + Send + Sync>,
 }
@@ -81,6 +83,11 @@ impl OpenFile {
     /// Whether its ETag is a hash of its bytes, so that each block must be verified before it is sent.
     pub fn is_tagged_by_content(&self) -> bool {
         self.stamp.len <= MAX_IN_MEMORY
+    }
+
+    /// Whether it cannot go out by `sendfile`.
+    pub fn must_be_read(&self) -> bool {
+        self.is_tagged_by_content() || self.refuses_sendfile.load(Ordering::Relaxed)
     }
 
     pub fn file(&self) -> &File {

@@ -16,7 +16,9 @@ pub const MAX_AGE: Duration = Duration::from_secs(1);
 /// A hit on an entry this old starts its check, so that a hot file never waits for one.
 const CHECK_AGE: Duration = Duration::from_millis(800);
 /// How long a walk to a directory is reused. An entry's age counts from that walk, so this is below `CHECK_AGE`.
-pub const MAX_DIRECTORY_AGE: Duration = Duration::from_millis(400);
+pub const MAX_DIRECTORY_AGE: Duration = Duration::from_millis(750);
+/// The same for a check, whose entry would otherwise be due for the next one at once.
+pub const MAX_DIRECTORY_AGE_IN_CHECK: Duration = Duration::from_millis(300);
 /// A check that has taken this long is waiting for storage.
 const PATIENCE: Duration = Duration::from_millis(100);
 

@@ -22,6 +22,7 @@ mod fault_injection;
 mod http2;
 mod http2_bad_clients;
 mod isolation;
+mod kernel;
 mod loop_trace;
 mod loops;
 mod manuals;

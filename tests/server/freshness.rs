@@ -233,3 +233,30 @@ fn a_request_pipelined_after_a_change_gets_the_new_state() {
         },
     );
 }
+
+#[test]
+fn a_new_name_shows_at_once_in_a_directory_that_has_had_many_misses() {
+    every_way_with_one_and_four_loops(
+        |setup| setup.file("d/old.txt", "old").file("d/Other", "other"),
+        |way| {
+            let root = way.root.clone();
+            let miss_often = |way: &mut Way, round| {
+                for number in 0..80 {
+                    way.send_once(&Request::get(&format!("/d/{round}-{number}"))).has_status(404);
+                }
+            };
+            miss_often(way, 1);
+            way.get("/d/old.txt").serves("old");
+            way.get("/d/Other").serves("other");
+            root.write("d/1-79", "written").replace("d/moved", "moved").link("d/link", "old.txt");
+            root.write("d/sub/index.html", "below");
+            way.get("/d/1-79").serves("written");
+            way.get("/d/moved").serves("moved");
+            way.get("/d/link").serves("old");
+            way.get("/d/sub").has_status(301);
+            miss_often(way, 2);
+            root.write("next/2-0", "swapped").rename("d", "gone").rename("next", "d");
+            way.get("/d/2-0").serves("swapped");
+        },
+    );
+}

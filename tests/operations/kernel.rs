@@ -1,0 +1,79 @@
+//! What the manual pages say that the kernel may do to us, and what we ask of it.
+
+use std::process::Command;
+
+use crate::kit::failing_call;
+use crate::support::{KIB, MIB, Process, Protocol, Request, Setup, noise, wait_until};
+
+#[test]
+#[ignore = "needs strace"]
+fn large_file_is_served_where_sendfile_is_refused() {
+    let content = noise(1, 3 * MIB);
+    for errno in ["EINVAL", "ENOSYS"] {
+        let setup = failing_call(Setup::new().file("large", &content), "sendfile", errno);
+        let server = setup.start();
+        server.get("/large").serves(&content);
+        server.get("/large").serves(&content);
+    }
+}
+
+#[test]
+#[ignore = "needs prlimit"]
+fn limit_on_the_size_of_files_does_not_kill_the_server() {
+    let content = noise(1, 100 * KIB);
+    let setup = Setup::new().file("hot.bin", &content).prefix(["prlimit", "--fsize=4096"]);
+    let mut server = setup.args(["--access-log", "access.log"]).start();
+    let mut client = server.client(Protocol::Http1);
+    wait_until("the log to reach the limit", || {
+        client.send(&Request::get("/hot.bin")).serves(&content);
+        server.stderr().contains("File too large")
+    });
+    server.stop().succeeded();
+}
+
+#[test]
+#[ignore = "needs python3"]
+fn file_under_a_lease_is_served_once_the_holder_lets_go() {
+    let holder = "import fcntl, signal, sys, time
+file = open(sys.argv[1], 'r+')
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGIO])
+fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+print('leased', file=sys.stderr)
+signal.sigwait([signal.SIGIO])
+time.sleep(0.02)";
+    let setup = Setup::new().file("shared", "shared");
+    let server = setup.start();
+    let mut holder =
+        Process::spawn(Command::new("python3").args(["-c", holder]).arg(setup.root.join("shared")));
+    holder.wait_for_lines("leased", 1);
+    server.get("/shared").serves("shared");
+    holder.finish().succeeded();
+}
+
+#[test]
+fn stray_input_after_a_closing_request_does_not_destroy_the_response() {
+    let server = Setup::new().file("a", "answer").args(["--cache-size", "0"]).start();
+    for spins in 0..400 {
+        let mut connection = server.connect();
+        connection.socket().set_nodelay(true).unwrap();
+        connection.send("GET /a HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n");
+        (0..spins * 20).for_each(|_| std::hint::spin_loop());
+        // It fails if the server has closed already.
+        std::io::Write::write_all(&mut connection.socket(), b"\r\n").ok();
+        connection.reply().serves("answer");
+    }
+}
+
+#[test]
+#[ignore = "needs strace, and a temporary directory on a local file system"]
+fn directory_with_many_misses_is_read_once_in_place_of_a_search_for_each() {
+    let setup =
+        Setup::new().file("d/present", "").prefix("strace -f -o trace -e trace=openat".split(' '));
+    let server = setup.start();
+    let mut client = server.client(Protocol::Http1);
+    for number in 0..1000 {
+        client.send(&Request::get(&format!("/d/absent-{number}"))).has_status(404);
+    }
+    let searches = String::from_utf8(setup.home.read("trace")).unwrap().matches("absent-").count();
+    assert!((1..200).contains(&searches), "{searches} searches");
+}
