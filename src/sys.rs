@@ -9,7 +9,7 @@
 use std::ffi::{CStr, CString, OsStr};
 use std::io;
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::ptr;
@@ -124,6 +124,13 @@ pub fn stat(file: BorrowedFd<'_>) -> io::Result<libc::stat64> {
     })?;
     // SAFETY: the call has succeeded, so it has filled `status`.
     Ok(unsafe { status.assume_init() })
+}
+
+/// The same as a drop, which goes through glibc's wrapper.
+#[inline(always)]
+pub fn close(file: OwnedFd) {
+    // SAFETY: the descriptor is ours, and nothing can use it after this.
+    unsafe { libc::syscall(libc::SYS_close, file.into_raw_fd()) };
 }
 
 /// Fails unless this process may use the path in the ways named (`libc::R_OK` and its kin).

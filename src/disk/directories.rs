@@ -5,6 +5,7 @@
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -26,6 +27,8 @@ pub struct Directory {
     pub root: Arc<Path>,
     pub watch: Option<i32>,
     pub roster: Option<Arc<Roster>>,
+    /// The length of the longest file that was opened here since the last one that was not small.
+    pub small_file_len: AtomicUsize,
     /// Covers the whole way here.
     pub evidence: Evidence,
     /// Those of the links on the way here, which guard everything that is reached through them.

@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use super::Task;
 use super::lanes::{COMPUTE_LANE, Class, Lanes, Occupant, Tier};
-use super::mounts::{self, MountPoint};
+use super::mounts;
 use crate::clock::Moment;
 use crate::observe::events::{self, Escaped};
 use crate::pool::Worker;
@@ -58,7 +58,7 @@ impl Gate {
     }
 
     pub fn seat(&self, worker: Worker, class: Class) -> Seat<'_> {
-        Seat { gate: self, worker, class: Cell::new(class) }
+        Seat { gate: self, worker, class: Cell::new(class), is_on_plain_storage: Cell::new(false) }
     }
 
     /// Hands the task back if too many look-ups wait in its lane. Follow this with [`Seat::pass_on`].
@@ -130,6 +130,7 @@ pub struct Seat<'a> {
     gate: &'a Gate,
     worker: Worker,
     class: Cell<Class>,
+    is_on_plain_storage: Cell<bool>,
 }
 
 impl Seat<'_> {
@@ -175,11 +176,13 @@ impl Seat<'_> {
     }
 
     pub fn is_mount_point(&self, path: &Path) -> bool {
-        self.mount_is(path, |mount| mount.path == path)
+        let lanes = self.gate.lock();
+        lanes.lanes[lanes.lane_of(path)].mount.as_ref().is_some_and(|mount| mount.path == path)
     }
 
-    pub fn is_on_plain_file_system(&self, path: &Path) -> bool {
-        self.mount_is(path, |mount| mount.is_plain)
+    /// Whether the path that it last entered is on a [plain](mounts::MountPoint::is_plain) file system.
+    pub fn is_on_plain_storage(&self) -> bool {
+        self.is_on_plain_storage.get()
     }
 
     /// Gives up the seat, or keeps it for the task that is returned.
@@ -196,11 +199,6 @@ impl Seat<'_> {
         lanes.lanes[occupant.lane].waiting[occupant.class as usize].pop_front()
     }
 
-    fn mount_is(&self, path: &Path, holds: impl FnOnce(&MountPoint) -> bool) -> bool {
-        let lanes = self.gate.lock();
-        lanes.lanes[lanes.lane_of(path)].mount.as_ref().is_some_and(holds)
-    }
-
     fn take(&self, find_lane: impl FnOnce(&mut Lanes) -> usize) -> Result<(), Detour> {
         let (class, now, mut lanes) = (self.class.get(), Moment::lately(), self.gate.lock());
         if self.gate.mounts_are_stale.load(Ordering::Relaxed)
@@ -214,6 +212,8 @@ impl Seat<'_> {
             _ => lanes.admit(lane, class, now).ok_or(Detour { lane, class })?,
         };
         lanes.occupy(self.worker.index(), Occupant { lane, class, tier, since: now });
+        self.is_on_plain_storage
+            .set(lanes.lanes[lane].mount.as_ref().is_some_and(|it| it.is_plain));
         Ok(())
     }
 }

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::FileExt;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::Duration;
 
@@ -11,10 +12,10 @@ use twox_hash::XxHash3_64;
 
 use super::gate::Seat;
 use super::resolve::Opened;
-use super::{Job, Storage, Task};
+use super::{Halt, Job, Storage, Task};
 use crate::config::EtagMode;
 use crate::site::content::{BLOCK, Content, MAX_IN_MEMORY, Memory, OpenFile, Piece, Stamp};
-use crate::site::entry::Representation;
+use crate::site::entry::{Absence, Representation};
 use crate::site::head::{self, Tagged};
 use crate::sys::{self, Snapshot};
 
@@ -45,6 +46,45 @@ pub fn stamp(file: &File) -> io::Result<Stamp> {
     })
 }
 
+/// A regular file as it was when it was opened.
+pub struct Sighted {
+    pub opened: Opened,
+    stamp: Stamp,
+    /// All of it, if that came with the stamp.
+    bytes: Option<Vec<u8>>,
+}
+
+impl Sighted {
+    /// `None` for a directory.
+    ///
+    /// A read is whole if a stamp after it shows no write since well before it. So where the file is likely to be
+    /// small, reading first saves one `fstat` of two. `small_len` keeps track of what is likely.
+    #[inline(always)]
+    pub fn new(opened: Opened, small_len: Option<&AtomicUsize>) -> Result<Option<Self>, Halt> {
+        let room = small_len.map_or(0, |len| len.load(Ordering::Relaxed));
+        let (began, mut bytes) = (sys::coarse_unix_time(), Vec::new());
+        let has_read = room > 0 && sys::read_at(opened.file.as_fd(), &mut bytes, room, 0).is_ok();
+        let stamp = stamp(&opened.file)?;
+        match stamp.mode & libc::S_IFMT {
+            libc::S_IFREG => {}
+            libc::S_IFDIR => return Ok(None),
+            _ => return Err(Halt::Absent(Absence::NotARegularFile)),
+        }
+        if let Some(len) = small_len {
+            let is_small = stamp.len <= BLOCK as u64;
+            len.store(if is_small { room.max(stamp.len as usize) } else { 0 }, Ordering::Relaxed);
+        }
+        let is_whole =
+            has_read && bytes.len() as u64 == stamp.len && !has_just_changed(&stamp, began);
+        bytes.shrink_to_fit();
+        Ok(Some(Self { opened, stamp, bytes: is_whole.then_some(bytes) }))
+    }
+}
+
+fn has_just_changed(stamp: &Stamp, unix_time: Duration) -> bool {
+    unix_time.as_nanos() as i128 - stamp.changed < JUST_CHANGED.as_nanos() as i128
+}
+
 /// A version, and its whole content, which keeps a large file open.
 pub struct Loaded {
     pub version: Tagged,
@@ -63,7 +103,7 @@ impl Loaded {
     /// Reads nothing if `known` is what an earlier look-up loaded from this very version.
     pub fn from_file(
         storage: &Arc<Storage>,
-        Opened { file, real, stamp }: Opened,
+        Sighted { opened: Opened { file, real }, stamp, bytes }: Sighted,
         known: Option<&Representation>,
         mode: EtagMode,
         memory_is_tight: bool,
@@ -79,8 +119,10 @@ impl Loaded {
         let (stamp, etag, block_hashes) = if stamp.len > MAX_IN_MEMORY {
             (stamp, head::stamp_tag(&stamp, mode), vec![first_block_hash(&file)?])
         } else {
-            let (bytes, stamp) = read_steady(&file, stamp)?;
+            let (bytes, stamp) =
+                bytes.map_or_else(|| read_steady(&file, stamp), |bytes| Ok((bytes, stamp)))?;
             if fits_in_memory(stamp.len) {
+                sys::close(file.into());
                 return Ok(Self::in_memory(bytes, stamp));
             }
             (
@@ -116,8 +158,7 @@ pub fn settled_stamp(file: &File) -> io::Result<Stamp> {
 
 /// Reads a whole file, and again if it was written to meanwhile.
 fn read_steady(file: &File, mut before: Stamp) -> io::Result<(Vec<u8>, Stamp)> {
-    let now = sys::coarse_unix_time().as_nanos() as i128;
-    let mut may_be_changing = now - before.changed < JUST_CHANGED.as_nanos() as i128;
+    let mut may_be_changing = has_just_changed(&before, sys::coarse_unix_time());
     for _ in 0..ATTEMPTS {
         if std::mem::replace(&mut may_be_changing, true) {
             before = settled_stamp(file)?;

@@ -6,7 +6,7 @@ use std::sync::{Arc, mpsc};
 use super::assemble::Previous;
 use super::directories::Directory;
 use super::gate::{Detour, Seat};
-use super::load::Loaded;
+use super::load::{Loaded, Sighted};
 use super::resolve::{Resolver, child};
 use super::{Halt, Storage, list};
 use crate::http::StatusCode;
@@ -133,18 +133,22 @@ impl Search<'_> {
         as_: Option<Encoding>,
     ) -> Result<Option<Loaded>, Halt> {
         let name = path.rsplit(|&byte| byte == b'/').next().unwrap_or(path);
-        let opened = self.resolver.open(directory, name);
-        self.report(path, opened.as_ref().map(|opened| opened.as_ref().map(|it| &*it.real)));
-        let Some(opened) = opened? else { return Ok(None) };
         let known = self.previous.filter(|it| it.stamps_hold).and_then(|it| match as_ {
             None => Some(&*it.file.plain),
             Some(encoding) => {
                 it.file.encoded(encoding).map(|it| &**it).filter(|it| it.origin == Origin::Stored)
             }
         });
+        let sighted = self.resolver.open(directory, name).and_then(|opened| {
+            let may_read_first = known.is_none() && self.resolver.seat.is_on_plain_storage();
+            let small_len = may_read_first.then_some(&directory.small_file_len);
+            opened.map_or(Ok(None), |opened| Sighted::new(opened, small_len))
+        });
+        self.report(path, sighted.as_ref().map(|it| it.as_ref().map(|it| &*it.opened.real)));
+        let Some(sighted) = sighted? else { return Ok(None) };
         Ok(Some(Loaded::from_file(
             self.resolver.storage,
-            opened,
+            sighted,
             known,
             self.resolver.site.config.etag,
             memory_is_tight(self.lookup.cache_size),

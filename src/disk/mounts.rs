@@ -9,7 +9,7 @@ use crate::http::fields::decimal;
 
 pub const TABLE: &str = "/proc/self/mountinfo";
 
-/// The types of file system that report every new name, and that list every name that they would open.
+/// The types of file system that report every new name, list every name that they would open, and stamp files by our clock.
 const PLAIN_TYPES: [&[u8]; 6] = [b"ext4", b"xfs", b"btrfs", b"f2fs", b"tmpfs", b"overlay"];
 
 #[derive(Clone, Debug, PartialEq)]

@@ -18,15 +18,14 @@ use smallvec::SmallVec;
 use super::directories::{Directory, Key};
 use super::gate::Seat;
 use super::watch::Interest;
-use super::{Halt, Lookup, Storage, load};
+use super::{Halt, Lookup, Storage};
 use crate::clock::Moment;
 use crate::config::{Mount, Symlinks};
 use crate::site::Site;
 use crate::site::auth::Realms;
 use crate::site::changes::{Evidence, Slot};
-use crate::site::content::Stamp;
 use crate::site::entry::Absence;
-use crate::site::freshness::{MAX_DIRECTORY_AGE, MAX_DIRECTORY_AGE_IN_CHECK};
+use crate::site::freshness;
 use crate::sys;
 
 /// As in the kernel.
@@ -42,7 +41,6 @@ pub struct Reached {
 pub struct Opened {
     pub file: File,
     pub real: PathBuf,
-    pub stamp: Stamp,
 }
 
 /// The walks of one look-up, and what they relied on.
@@ -61,9 +59,8 @@ pub struct Resolver<'a> {
 impl<'a> Resolver<'a> {
     pub fn new(storage: &'a Arc<Storage>, seat: &'a Seat<'a>, lookup: &'a Lookup) -> Self {
         let (site, path) = (&*lookup.question.site, lookup.question.key.borrowed().subject());
-        let max_directory_age =
-            if lookup.is_check { MAX_DIRECTORY_AGE_IN_CHECK } else { MAX_DIRECTORY_AGE };
         let began = Moment::lately();
+        let max_directory_age = freshness::max_directory_age(lookup.previous.as_deref(), began);
         let (evidence, realms) =
             (storage.watcher.changes.begin(began), Realms::guarding(&site.config, path));
         Self {
@@ -78,7 +75,7 @@ impl<'a> Resolver<'a> {
         }
     }
 
-    /// Opens a name in a directory. `None` if it is a directory itself.
+    /// Opens a name in a directory, whatever it is. `None` for a directory that could not be opened.
     pub fn open(&mut self, directory: &Directory, name: &[u8]) -> Result<Option<Opened>, Halt> {
         let (slot, changes) = (self.rely_on(directory.watch, name), &self.storage.watcher.changes);
         let mut real = child(&directory.real, name);
@@ -116,12 +113,7 @@ impl<'a> Resolver<'a> {
         }
         let file =
             File::from(opened.or_else(|error| outwait_lease(&real, error)).map_err(classify)?);
-        let stamp = load::stamp(&file)?;
-        match stamp.mode & libc::S_IFMT {
-            libc::S_IFREG => Ok(Some(Opened { file, real, stamp })),
-            libc::S_IFDIR => Ok(None),
-            _ => Err(Halt::Absent(Absence::NotARegularFile)),
-        }
+        Ok(Some(Opened { file, real }))
     }
 
     /// The directory at a URL path that starts with the mount's prefix and ends in a slash.
@@ -305,7 +297,7 @@ impl<'a> Resolver<'a> {
             .map(File::from);
         let roster = watch
             .zip(handle.as_ref())
-            .filter(|_| self.seat.is_on_plain_file_system(&real))
+            .filter(|_| self.seat.is_on_plain_storage())
             .and_then(|(watch, handle)| {
                 self.storage.rosters.of(watch, handle, &self.storage.watcher.changes)
             });
@@ -315,6 +307,7 @@ impl<'a> Resolver<'a> {
             root,
             watch,
             roster,
+            small_file_len: 0.into(),
             evidence: self.evidence.clone(),
             link_realms,
         });

@@ -17,10 +17,15 @@ pub const MAX_AGE: Duration = Duration::from_secs(1);
 const CHECK_AGE: Duration = Duration::from_millis(800);
 /// How long a walk to a directory is reused. An entry's age counts from that walk, so this is below `CHECK_AGE`.
 pub const MAX_DIRECTORY_AGE: Duration = Duration::from_millis(750);
-/// The same for a check, whose entry would otherwise be due for the next one at once.
-pub const MAX_DIRECTORY_AGE_IN_CHECK: Duration = Duration::from_millis(300);
 /// A check that has taken this long is waiting for storage.
 const PATIENCE: Duration = Duration::from_millis(100);
+
+/// How old a walk a look-up may reuse, given the entry that it is to replace.
+pub fn max_directory_age(replaced: Option<&Entry>, now: Moment) -> Duration {
+    // A file that is asked for before it expires is hot, and should not be due for its next check at once.
+    let is_hot = replaced.is_some_and(|entry| now < entry.evidence.checked + MAX_AGE);
+    if is_hot { MAX_DIRECTORY_AGE / 3 } else { MAX_DIRECTORY_AGE }
+}
 
 /// What an entry's age allows.
 #[derive(Debug, PartialEq)]
