@@ -82,7 +82,7 @@ fn compress(
     let len = source.len();
     // For brotli, zstd and gzip. They fall with size, so that no file takes more than a few seconds.
     let levels = match (effort, len) {
-        (Effort::Quick, ..=0x40_0000) => [5, 6, 6],
+        (Effort::Quick, ..=0x40_0000) => [5, 9, 6],
         (Effort::Quick, _) => [2, 3, 3],
         (Effort::Thorough, ..=0x10_0000) => [11, 19, 9],
         (Effort::Thorough, ..=0x100_0000) => [9, 12, 9],

@@ -52,5 +52,7 @@ fn satisfiable_ranges(field: &[u8], length: u64) -> Option<Vec<Range<u64>>> {
 
 /// The value of `Content-Range` for a part.
 pub fn content_range(range: &Range<u64>, length: u64) -> String {
-    format!("bytes {}-{}/{length}", range.start, range.end - 1)
+    let [mut first, mut last, mut whole] = [itoa::Buffer::new(); 3];
+    let (first, last) = (first.format(range.start), last.format(range.end - 1));
+    ["bytes ", first, "-", last, "/", whole.format(length)].concat()
 }

@@ -5,8 +5,6 @@ use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
 
-use ::http::header::{HOST, HeaderValue};
-use ::http::request::Parts;
 use bytes::Bytes;
 use h2::server::{Builder, Connection, Handshake, SendResponse};
 use h2::{RecvStream, SendStream};
@@ -28,6 +26,9 @@ pub const MAX_STREAM_BUFFER: usize = 256 << 10;
 pub fn context() -> Context<'static> {
     Context::from_waker(Waker::noop())
 }
+
+/// A request's head, and the end at which its body would come.
+pub type Incoming = ::http::Request<RecvStream>;
 
 pub struct Session {
     pub buffers: Rc<RefCell<Buffers>>,
@@ -57,7 +58,7 @@ impl Session {
 
     /// Reads and writes what frames it can, and returns the next new request.
     #[inline]
-    pub fn poll(&mut self) -> Option<(::http::Request<RecvStream>, SendResponse<Bytes>)> {
+    pub fn poll(&mut self) -> Option<(Incoming, SendResponse<Bytes>)> {
         loop {
             self.stage = match &mut self.stage {
                 Stage::Greeting(handshake) => match Pin::new(handshake).poll(&mut context()) {
@@ -120,35 +121,29 @@ pub fn skip_body(body: &mut RecvStream) -> Result<bool, h2::Error> {
     Ok(body.flow_control().used_capacity() > MAX_PAYLOAD)
 }
 
-/// What RFC 9113 calls malformed and `h2` lets through: padded values (§8.2.1), and a missing or
-/// contradicted authority (§8.3.1, §8.5).
-pub fn is_malformed(parts: &Parts) -> bool {
-    let is_padded = |value: &HeaderValue| value.as_bytes().trim_ascii().len() != value.len();
-    let has_one_authority = match (parts.uri.authority(), parts.headers.get(HOST)) {
-        (Some(authority), Some(host)) => {
-            authority.as_str().as_bytes().eq_ignore_ascii_case(host.as_bytes())
-        }
-        (Some(_), None) => true,
-        (None, host) => host.is_some() && parts.method != ::http::Method::CONNECT,
-    };
-    !has_one_authority || parts.headers.values().any(is_padded)
-}
-
-/// Shows a request to `inspect` in the form that the core takes.
+/// Shows a request to `inspect` in the form that the core takes. `None` if RFC 9113 calls it malformed and `h2` has
+/// let it through: for a padded value (§8.2.1), or a missing or contradicted authority (§8.3.1, §8.5).
 pub fn with_request<T>(
-    parts: &Parts,
+    incoming: &Incoming,
     inspect: impl FnOnce(Result<&Request<'_>, Rejection>) -> T,
-) -> T {
-    let headers = parts
-        .headers
-        .iter()
-        .map(|(name, value)| httparse::Header { name: name.as_str(), value: value.as_bytes() });
-    let headers: SmallVec<[_; 16]> = headers.collect();
-    let target = parts.uri.path_and_query().map_or("", |target| target.as_str());
-    let mut request = Request::new(parts.method.as_str(), target, Version::Http2, &headers);
+) -> Option<T> {
+    let mut headers = SmallVec::<[_; 16]>::new();
+    for (name, value) in incoming.headers() {
+        let value = Some(value.as_bytes()).filter(|it| it.trim_ascii().len() == it.len())?;
+        headers.push(httparse::Header { name: name.as_str(), value });
+    }
+    let (method, uri) = (incoming.method().as_str(), incoming.uri());
+    let target = uri.path_and_query().map_or("", |target| target.as_str());
+    let mut request = Request::new(method, target, Version::Http2, &headers);
     let authority =
-        parts.uri.authority().map(|it| it.as_str().as_bytes()).or(request.get(Field::Host));
-    inspect(match authority.and_then(target::host_of) {
+        match (uri.authority().map(|it| it.as_str().as_bytes()), request.get(Field::Host)) {
+            (Some(authority), host) if host.is_none_or(|it| it.eq_ignore_ascii_case(authority)) => {
+                authority
+            }
+            (None, Some(host)) if method != "CONNECT" => host,
+            _ => return None,
+        };
+    Some(inspect(match target::host_of(authority) {
         _ if headers.len() > MAX_FIELDS => Err(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE),
         _ if target.len() > MAX_TARGET => Err(StatusCode::URI_TOO_LONG),
         None => Err(StatusCode::BAD_REQUEST),
@@ -156,7 +151,7 @@ pub fn with_request<T>(
             request.host = host;
             Ok(&request)
         }
-    })
+    }))
 }
 
 /// Queues a response's head.

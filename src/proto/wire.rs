@@ -11,6 +11,7 @@ use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll};
 
+use arrayvec::ArrayVec;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::frame::{CONTINUATION, END_HEADERS, HEADERS, Header, MAX_PAYLOAD};
@@ -24,16 +25,15 @@ pub struct Buffers {
     /// Encoded fields that wait for their HEADERS frames, and which stream each stretch is for.
     fields: Vec<u8>,
     fields_of: VecDeque<(u32, Range<usize>)>,
-    frame: Frame,
+    /// Of the frame that `h2` is in the middle of writing.
+    partial_header: ArrayVec<u8, { Header::SIZE }>,
+    payload_left: usize,
+    joining: Option<Joining>,
 }
 
-/// The frame that `h2` is in the middle of writing.
-#[derive(Default)]
-struct Frame {
-    header: [u8; Header::SIZE],
-    header_len: usize,
-    payload_left: usize,
-    /// Our fields for it: those that fit in the frame, and those that must follow it.
+/// Our fields for a HEADERS frame: those that fit in it, and those that must follow it.
+struct Joining {
+    stream: u32,
     fitting: Range<usize>,
     following: Range<usize>,
 }
@@ -57,56 +57,64 @@ impl Buffers {
 
     fn write(&mut self, mut bytes: &[u8]) {
         while !bytes.is_empty() {
-            let (frame, taken);
-            frame = &mut self.frame;
-            if frame.header_len < Header::SIZE {
-                (taken, bytes) = bytes.split_at(bytes.len().min(Header::SIZE - frame.header_len));
-                frame.header[frame.header_len..][..taken.len()].copy_from_slice(taken);
-                frame.header_len += taken.len();
-                if frame.header_len < Header::SIZE {
-                    return;
-                }
-                self.begin_frame();
-            } else {
-                (taken, bytes) = bytes.split_at(bytes.len().min(frame.payload_left));
-                frame.payload_left -= taken.len();
-                self.outbox.add(taken);
+            if self.payload_left == 0 {
+                let Some(header) = self.take_header(&mut bytes) else { return };
+                self.begin_frame(header);
             }
-            if self.frame.payload_left == 0 {
-                self.end_frame();
+            if let Some(payload @ [_, ..]) = bytes.split_off(..bytes.len().min(self.payload_left)) {
+                self.payload_left -= payload.len();
+                self.outbox.add(payload);
+            }
+            if let Some(joining) = self.joining.take_if(|_| self.payload_left == 0) {
+                self.join(joining);
             }
         }
     }
 
-    fn begin_frame(&mut self) {
-        let Header { length, kind, mut flags, stream } = Header::parse(self.frame.header);
-        self.frame.payload_left = length;
-        if kind == HEADERS
-            && let Some(at) = self.fields_of.iter().position(|(id, _)| *id == stream)
-            && let Some((_, fields)) = self.fields_of.remove(at)
+    fn take_header(&mut self, bytes: &mut &[u8]) -> Option<Header> {
+        if let (true, Some((&whole, rest))) =
+            (self.partial_header.is_empty(), bytes.split_first_chunk())
+        {
+            *bytes = rest;
+            return Some(Header::parse(whole));
+        }
+        while !self.partial_header.is_full() {
+            self.partial_header.push(*bytes.split_off_first()?);
+        }
+        self.partial_header.take().into_inner().ok().map(Header::parse)
+    }
+
+    fn begin_frame(&mut self, mut header: Header) {
+        self.payload_left = header.length;
+        if header.kind == HEADERS
+            && let Some(at) = self.fields_of.iter().position(|(id, _)| *id == header.stream)
+            && let Some((stream, fields)) = self.fields_of.swap_remove_front(at)
         {
             // With only a status, `h2`'s block is a few bytes: it has END_HEADERS set, and no padding.
-            let split = fields.end.min(fields.start + MAX_PAYLOAD - length);
-            (self.frame.fitting, self.frame.following) = (fields.start..split, split..fields.end);
+            let split = fields.end.min(fields.start + MAX_PAYLOAD - header.length);
+            header.length += split - fields.start;
             if split < fields.end {
-                flags &= !END_HEADERS;
+                header.flags &= !END_HEADERS;
             }
+            self.joining = Some(Joining {
+                stream,
+                fitting: fields.start..split,
+                following: split..fields.end,
+            });
         }
-        let length = length + self.frame.fitting.len();
-        self.outbox.copied.extend(Header { length, kind, flags, stream }.to_bytes());
+        self.outbox.copied.extend_from_slice(&header.to_bytes());
     }
 
-    fn end_frame(&mut self) {
-        let frame = std::mem::take(&mut self.frame);
-        let stream = Header::parse(frame.header).stream;
-        self.outbox.add(&self.fields[frame.fitting]);
-        let mut chunks = self.fields[frame.following].chunks(MAX_PAYLOAD);
+    fn join(&mut self, Joining { stream, fitting, following }: Joining) {
+        let out = &mut self.outbox.copied;
+        out.extend_from_slice(&self.fields[fitting]);
+        let mut chunks = self.fields[following].chunks(MAX_PAYLOAD);
         while let Some(chunk) = chunks.next() {
             let flags = if chunks.len() == 0 { END_HEADERS } else { 0 };
-            self.outbox.copied.extend(
+            out.extend(
                 Header { length: chunk.len(), kind: CONTINUATION, flags, stream }.to_bytes(),
             );
-            self.outbox.add(chunk);
+            out.extend_from_slice(chunk);
         }
     }
 }

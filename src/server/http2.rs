@@ -9,10 +9,9 @@ use std::mem::swap;
 use std::rc::Rc;
 
 use ::http::header::EXPECT;
-use ::http::request::Parts;
 use bytes::Bytes;
 use h2::server::SendResponse;
-use h2::{Reason, RecvStream, SendStream};
+use h2::{Reason, SendStream};
 use smallvec::SmallVec;
 
 use super::connection::{GRACE, Next, TURN_BYTES, Turn};
@@ -22,7 +21,7 @@ use super::errands::Sponsor;
 use super::exchange::Exchange;
 use crate::clock::Moment;
 use crate::proto::frame::MAX_PAYLOAD;
-use crate::proto::http2::{self, MAX_STREAM_BUFFER, MAX_STREAMS, Session};
+use crate::proto::http2::{self, Incoming, MAX_STREAM_BUFFER, MAX_STREAMS, Session};
 use crate::proto::wire::Buffers;
 use crate::site::content::Piece;
 
@@ -54,13 +53,12 @@ enum Stage {
 enum Stream {
     /// A request can prove malformed up to its end (§8.1.1), so a short body is waited for, though none is used.
     Receiving {
-        request: Box<Parts>,
+        request: Box<Incoming>,
         reply: SendResponse<Bytes>,
-        body: RecvStream,
         until: Moment,
     },
     Deciding {
-        request: Box<Parts>,
+        request: Box<Incoming>,
         reply: SendResponse<Bytes>,
         exchange: Exchange,
     },
@@ -133,18 +131,15 @@ impl Http2 {
             let mut round =
                 Round { turn, tasks, buffers, share, has_moved: false, wake_at: Moment::NEVER };
             while let Some((request, mut reply)) = self.session.poll() {
-                let (request, body) = request.into_parts();
                 self.active_at = now;
                 self.stage = if self.stage == Stage::New { Stage::Serving } else { self.stage };
                 if Rc::strong_count(tasks) > MAX_TASKS {
                     reply.send_reset(Reason::REFUSED_STREAM);
-                } else if http2::is_malformed(&request) {
-                    reply.send_reset(Reason::PROTOCOL_ERROR);
-                } else if body.is_end_stream() || request.headers.contains_key(EXPECT) {
+                } else if request.body().is_end_stream() || request.headers().contains_key(EXPECT) {
                     self.streams.extend(round.decide(request, reply, Exchange::new(now)));
                 } else {
                     let (request, until) = (request.into(), now + GRACE);
-                    self.streams.push(Stream::Receiving { request, reply, body, until });
+                    self.streams.push(Stream::Receiving { request, reply, until });
                 }
             }
 
@@ -227,13 +222,13 @@ impl Round<'_, '_> {
     /// Returns the stream unless it has ended.
     fn advance(&mut self, stream: Stream) -> Option<Stream> {
         match stream {
-            Stream::Receiving { request, reply, mut body, until } => {
+            Stream::Receiving { mut request, reply, until } => {
                 let now = self.turn.desk.now;
-                if http2::skip_body(&mut body).ok()? || now >= until {
+                if http2::skip_body(request.body_mut()).ok()? || now >= until {
                     return self.decide(request, reply, Exchange::new(now));
                 }
                 self.wake_at = self.wake_at.min(until);
-                Some(Stream::Receiving { request, reply, body, until })
+                Some(Stream::Receiving { request, reply, until })
             }
             Stream::Deciding { request, mut reply, exchange } => {
                 let is_open = reply.poll_reset(&mut http2::context()).is_pending();
@@ -250,7 +245,7 @@ impl Round<'_, '_> {
         mut exchange: Exchange,
     ) -> Option<Stream>
     where
-        P: std::borrow::Borrow<Parts> + Into<Box<Parts>>,
+        P: std::borrow::Borrow<Incoming> + Into<Box<Incoming>>,
     {
         let Turn { desk, client, slot, .. } = self.turn;
         let progress = http2::with_request(request.borrow(), |request| match request {
@@ -266,8 +261,13 @@ impl Round<'_, '_> {
             }
         });
         let (response, receipt) = match progress {
-            Progress::Ready(response, receipt) => (response, receipt),
-            Progress::Waiting(until) => {
+            None => {
+                reply.send_reset(Reason::PROTOCOL_ERROR);
+                self.has_moved = true;
+                return None;
+            }
+            Some(Progress::Ready(response, receipt)) => (response, receipt),
+            Some(Progress::Waiting(until)) => {
                 self.wake_at = self.wake_at.min(until);
                 return Some(Stream::Deciding { request: request.into(), reply, exchange });
             }
