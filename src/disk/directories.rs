@@ -11,10 +11,11 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
+use super::gate::{Detour, Seat};
 use super::roster::Roster;
 use crate::clock::Moment;
 use crate::site::auth::Realms;
-use crate::site::changes::{Changes, Evidence};
+use crate::site::changes::{Changes, Evidence, Slot};
 use crate::site::freshness::MAX_DIRECTORY_AGE;
 
 const MAX_KNOWN: usize = 8192;
@@ -33,6 +34,23 @@ pub struct Directory {
     pub evidence: Evidence,
     /// Those of the links on the way here, which guard everything that is reached through them.
     pub link_realms: Realms,
+}
+
+impl Directory {
+    /// Whether the name in this slot is known to be absent.
+    pub fn lacks(&self, name: Option<Slot>, changes: &Changes) -> bool {
+        self.roster.as_ref().zip(name).is_some_and(|(roster, name)| roster.lacks(name, changes))
+    }
+
+    pub fn count_miss(&self, seat: &Seat<'_>, changes: &Changes) -> Result<(), Detour> {
+        if let (Some(roster), Some(handle)) = (&self.roster, &self.handle)
+            && roster.count_miss()
+        {
+            seat.enter(&self.real)?;
+            roster.fill(handle, changes);
+        }
+        Ok(())
+    }
 }
 
 /// A site's id and a URL path. Most fit in the table itself, which spares a search one miss in the CPU's cache.

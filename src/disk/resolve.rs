@@ -23,7 +23,7 @@ use crate::clock::Moment;
 use crate::config::{Mount, Symlinks};
 use crate::site::Site;
 use crate::site::auth::Realms;
-use crate::site::changes::{Evidence, Slot};
+use crate::site::changes::{Changes, Evidence, Slot};
 use crate::site::entry::Absence;
 use crate::site::freshness;
 use crate::sys;
@@ -77,15 +77,10 @@ impl<'a> Resolver<'a> {
 
     /// Opens a name in a directory, whatever it is. `None` for a directory that could not be opened.
     pub fn open(&mut self, directory: &Directory, name: &[u8]) -> Result<Option<Opened>, Halt> {
-        let (slot, changes) = (self.rely_on(directory.watch, name), &self.storage.watcher.changes);
+        let slot = self.rely_on(directory.watch, name);
         let mut real = child(&directory.real, name);
         self.guard(directory, &real);
-        if directory
-            .roster
-            .as_ref()
-            .zip(slot)
-            .is_some_and(|(roster, slot)| roster.lacks(slot, changes))
-        {
+        if directory.lacks(slot, self.changes()) {
             return Err(Halt::Absent(Absence::NoSuchFile));
         }
         self.seat.enter(&real)?;
@@ -93,11 +88,8 @@ impl<'a> Resolver<'a> {
             Some(handle) => sys::open_in(handle.as_fd(), OsStr::from_bytes(name)),
             None => sys::open_without_links(&real),
         };
-        if let (Err(error), Some(roster), Some(handle)) =
-            (&opened, &directory.roster, &directory.handle)
-            && error.kind() == io::ErrorKind::NotFound
-        {
-            roster.count_miss(handle, changes);
+        if opened.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::NotFound) {
+            directory.count_miss(self.seat, self.changes())?;
         }
         // A directory that cannot be read may still be entered.
         if opened
@@ -130,22 +122,7 @@ impl<'a> Resolver<'a> {
             end += name.len();
             directory = match self.recall(&key[..end]) {
                 Some(known) => known,
-                None => {
-                    let realms = self.realms;
-                    let reached = self.step(&directory, &name[..name.len() - 1])?;
-                    if !reached.metadata.is_dir() {
-                        return Err(Halt::Absent(Absence::NoSuchFile));
-                    }
-                    // A nested realm replaces the outer one, so the directories on the way add none.
-                    self.realms = realms;
-                    let link_realms = directory.link_realms.union(reached.link_realms);
-                    self.remember(
-                        &key[..end],
-                        reached.real,
-                        Arc::clone(&directory.root),
-                        link_realms,
-                    )
-                }
+                None => self.descend(&directory, &name[..name.len() - 1], &key[..end])?,
             };
         }
         Ok(directory)
@@ -206,6 +183,41 @@ impl<'a> Resolver<'a> {
                 )
             });
         urls.map(|url| Realms::guarding(config, &url)).fold(Realms::default(), Realms::union)
+    }
+
+    fn changes(&self) -> &'a Changes {
+        &self.storage.watcher.changes
+    }
+
+    /// Walks to a subdirectory, and remembers it by `key`.
+    fn descend(
+        &mut self,
+        parent: &Directory,
+        name: &[u8],
+        key: &[u8],
+    ) -> Result<Arc<Directory>, Halt> {
+        if parent.lacks(parent.watch.map(|watch| Slot::of(watch, name)), self.changes()) {
+            self.rely_on(parent.watch, name);
+            self.guard(parent, &child(&parent.real, name));
+            return Err(Halt::Absent(Absence::NoSuchFile));
+        }
+        let realms = self.realms;
+        let reached = self.step(parent, name);
+        if let Err(Halt::Absent(Absence::NoSuchFile)) = reached {
+            parent.count_miss(self.seat, self.changes())?;
+        }
+        let Reached { real, metadata, link_realms } = reached?;
+        if !metadata.is_dir() {
+            return Err(Halt::Absent(Absence::NoSuchFile));
+        }
+        // A nested realm replaces the outer one, so the directories on the way add none.
+        self.realms = realms;
+        Ok(self.remember(
+            key,
+            real,
+            Arc::clone(&parent.root),
+            parent.link_realms.union(link_realms),
+        ))
     }
 
     fn walk_to_root(&mut self, key: &[u8]) -> Result<Arc<Directory>, Halt> {
@@ -270,7 +282,7 @@ impl<'a> Resolver<'a> {
     fn recall(&mut self, key: &[u8]) -> Option<Arc<Directory>> {
         let directory = self.storage.directories.get(
             key,
-            &self.storage.watcher.changes,
+            self.changes(),
             self.began,
             self.max_directory_age,
         )?;
@@ -298,9 +310,7 @@ impl<'a> Resolver<'a> {
         let roster = watch
             .zip(handle.as_ref())
             .filter(|_| self.seat.is_on_plain_storage())
-            .and_then(|(watch, handle)| {
-                self.storage.rosters.of(watch, handle, &self.storage.watcher.changes)
-            });
+            .and_then(|(watch, handle)| self.storage.rosters.of(watch, handle, self.changes()));
         let directory = Arc::new(Directory {
             real,
             handle,

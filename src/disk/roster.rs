@@ -64,11 +64,12 @@ impl Roster {
         })
     }
 
-    /// Call this from a seat in the directory's lane.
-    pub fn count_miss(&self, directory: &File, changes: &Changes) {
-        if self.misses.fetch_add(1, Ordering::Relaxed) != MISSES_BEFORE_READING {
-            return;
-        }
+    /// True for the one caller who is to [fill](Self::fill) it.
+    pub fn count_miss(&self) -> bool {
+        self.misses.fetch_add(1, Ordering::Relaxed) == MISSES_BEFORE_READING
+    }
+
+    pub fn fill(&self, directory: &File, changes: &Changes) {
         let (epoch, mut bits) = (changes.epoch(), Box::new([0; BITS / 64]));
         if let Some(names) = read_names(directory) {
             let places = names.iter().map(|name| place(Slot::of(self.watch, name)));
