@@ -19,6 +19,8 @@ mod error;
 mod http;
 #[cfg(feature = "server")]
 mod observe;
+#[cfg(feature = "server")]
+mod packet;
 #[cfg(all(feature = "server", any(test, fuzzing)))]
 #[doc(hidden)]
 pub mod properties;

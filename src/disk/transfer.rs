@@ -17,6 +17,7 @@ use socket2::Socket;
 use super::gate::{Detour, Seat};
 use super::load::{self, first_block_hash, short_read};
 use crate::observe::events::{self, Escaped, Topic};
+use crate::packet::sendfile_step;
 use crate::site::content::{BLOCK, Memory, OpenFile};
 
 /// Sends straight to a socket, which must be non-blocking: a worker never waits for a client.
@@ -40,7 +41,8 @@ impl Send {
 
     fn send(&self) -> io::Result<Sent> {
         let mut offset = self.range.start;
-        while let Some(count) = NonZeroUsize::new((self.range.end - offset) as usize) {
+        let step = sendfile_step((self.range.end - offset) as usize);
+        while let Some(count) = NonZeroUsize::new(step.min((self.range.end - offset) as usize)) {
             match self.socket.sendfile(self.file.file(), offset as usize, Some(count)) {
                 Ok(0) => return Err(short_read()),
                 Ok(sent) => offset += sent as u64,

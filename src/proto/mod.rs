@@ -5,7 +5,7 @@ mod hpack;
 pub mod http1;
 pub mod http2;
 mod inbox;
-pub mod outbox;
+mod outbox;
 pub mod wire;
 
 use crate::http::StatusCode;

@@ -9,7 +9,7 @@ use std::ops::Range;
 use bytes::Bytes;
 
 /// `h2` is told to wait once this much has gathered.
-pub const MAX_OUTPUT: usize = 256 << 10;
+const MAX_OUTPUT: usize = 256 << 10;
 /// Below this, a copy is the cheaper.
 const MIN_BORROWED: usize = 2 << 10;
 

@@ -19,7 +19,6 @@ use super::listen::{MAX_UNSENT, Service};
 use super::tls::{self, Tls};
 use crate::clock::Moment;
 use crate::observe::events;
-use crate::proto::outbox::MAX_OUTPUT;
 use crate::site::Channel;
 
 /// A closing connection reads on until the client has been silent for this long, or for the header timeout.
@@ -277,7 +276,6 @@ impl Connection {
 
     fn start_http2(&mut self, now: Moment) {
         self.link.socket.set_tcp_notsent_lowat(MAX_UNSENT).ok();
-        self.link.tls.iter_mut().for_each(|tls| tls.set_buffer(MAX_OUTPUT));
         self.protocol = Protocol::Http2(Box::new(Http2::new(now)));
     }
 

@@ -11,6 +11,7 @@ use super::errands::Sponsor;
 use super::exchange::Exchange;
 use crate::clock::Moment;
 use crate::http::StatusCode;
+use crate::packet::MAX_WRITE;
 use crate::proto::http1::{self, Decoder, Message, Persistence, RESPONSE_START, Then};
 use crate::site::content::Piece;
 use crate::site::response::Response;
@@ -21,7 +22,7 @@ const MAX_COPIED: usize = 16 << 10;
 const MAX_GATHERED: usize = 64 << 10;
 /// What one task sends or reads, at most. It bounds how long other tasks wait for its worker.
 const SEND_CHUNK: usize = 2 << 20;
-const READ_CHUNK: usize = 256 << 10;
+const READ_CHUNK: usize = 4 * MAX_WRITE;
 
 pub struct Http1 {
     pub has_answered: bool,
@@ -313,9 +314,9 @@ fn send_body(
                 }
             }
             Some(Piece::Disk { file, range }) => {
-                // The head goes out at once, since storage may be slow.
+                // The kernel holds the head for the body, but for no more than 200 ms if storage is slow (tcp(7)).
                 let quota =
-                    if turn.link.flush(turn.out, false, pace)? { turn.link.quota(pace) } else { 0 };
+                    if turn.link.flush(turn.out, true, pace)? { turn.link.quota(pace) } else { 0 };
                 let is_one_of_many =
                     !download.body.is_last() && range.end - range.start <= MAX_COPIED as u64;
                 let sponsor = Sponsor { slot: turn.slot, tally: None };

@@ -12,6 +12,7 @@ use socket2::Socket;
 
 use super::tls::Tls;
 use crate::clock::Moment;
+use crate::packet::{MAX_WRITE, sendfile_step};
 use crate::site::content::Memory;
 use crate::sys;
 
@@ -145,7 +146,8 @@ impl Link {
         let length = body.bytes.len().min(limit);
         if let (None, Some((snapshot, offset))) = (&self.tls, body.snapshot()) {
             let is_open = self.flush(out, true, pace)?;
-            let Some(count) = NonZeroUsize::new(length.min(self.quota(pace))).filter(|_| is_open)
+            let Some(count) =
+                NonZeroUsize::new(sendfile_step(length).min(self.quota(pace))).filter(|_| is_open)
             else {
                 return Ok(None);
             };
@@ -205,25 +207,15 @@ impl Link {
 
     /// Returns how much was taken: zero if the link is blocked.
     #[inline(always)]
-    fn send<'a>(
-        &mut self,
-        parts: &'a [IoSlice<'_>],
-        more_follows: bool,
-        pace: Pace,
-    ) -> io::Result<usize> {
-        let quota = if self.flush_tls(pace.now)? { self.quota(pace) } else { 0 };
+    fn send(&mut self, parts: &[IoSlice<'_>], more_follows: bool, pace: Pace) -> io::Result<usize> {
+        let quota = if self.flush_tls(pace.now)? { self.quota(pace).min(MAX_WRITE) } else { 0 };
         if quota == 0 {
             return Ok(0);
         }
-        let cut = |left: &mut usize, part: &'a IoSlice<'_>| {
-            let length = part.len().min(*left);
-            *left -= length;
-            Some(IoSlice::new(&part[..length]))
-        };
-        let within_quota: Option<Vec<_>> =
-            pace.rate.map(|_| parts.iter().scan(quota, cut).collect());
+        let is_too_long = parts.iter().map(|part| part.len()).sum::<usize>() > quota;
+        let front = is_too_long.then(|| front_of(parts, quota));
         let flags = libc::MSG_NOSIGNAL | if more_follows { libc::MSG_MORE } else { 0 };
-        let sent = match (&mut self.tls, within_quota.as_deref().unwrap_or(parts)) {
+        let sent = match (&mut self.tls, front.as_deref().unwrap_or(parts)) {
             (Some(tls), parts) => tls.encrypt(parts),
             (None, [only]) => sys::send(self.socket.as_fd(), only, flags),
             (None, parts) => self.socket.send_vectored_with_flags(parts, flags),
@@ -240,4 +232,12 @@ impl Link {
             sent => sent.inspect(|&count| self.charge(count, pace)),
         }
     }
+}
+
+fn front_of<'a>(parts: &'a [IoSlice<'_>], length: usize) -> Vec<IoSlice<'a>> {
+    let cut = |left: &mut usize, part: &'a IoSlice<'_>| {
+        let taken = part.len().min(*left);
+        (std::mem::replace(left, *left - taken) > 0).then(|| IoSlice::new(&part[..taken]))
+    };
+    parts.iter().scan(length, cut).collect()
 }

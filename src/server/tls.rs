@@ -9,9 +9,6 @@ use socket2::Socket;
 
 use super::certificates::Certificates;
 
-/// How much is encrypted ahead of the socket. More makes fewer writes, and costs more for each stalled client.
-const BUFFER: usize = 64 << 10;
-
 pub fn config(certificates: Arc<Certificates>) -> Result<Arc<ServerConfig>, rustls::Error> {
     let mut provider = aws_lc_rs::default_provider();
     // rustls prefers P-384 to the X25519 share that most clients send, at the price of a round trip and
@@ -36,17 +33,11 @@ pub struct Tls(ServerConnection);
 
 impl Tls {
     pub fn new(config: &Arc<ServerConfig>) -> io::Result<Self> {
-        let mut connection = ServerConnection::new(Arc::clone(config)).map_err(io::Error::other)?;
-        connection.set_buffer_limit(Some(BUFFER));
-        Ok(Self(connection))
+        ServerConnection::new(Arc::clone(config)).map(Self).map_err(io::Error::other)
     }
 
     pub fn is_handshaking(&self) -> bool {
         self.0.is_handshaking()
-    }
-
-    pub fn set_buffer(&mut self, bytes: usize) {
-        self.0.set_buffer_limit(Some(bytes));
     }
 
     pub fn chose_http2(&self) -> bool {
@@ -73,7 +64,7 @@ impl Tls {
         Ok(false)
     }
 
-    /// Takes as much as the buffer has room for.
+    /// Takes as much as rustls's buffer of 64 KiB has room for.
     pub fn encrypt(&mut self, parts: &[IoSlice<'_>]) -> io::Result<usize> {
         self.0.writer().write_vectored(parts)
     }
