@@ -404,7 +404,7 @@ pub fn tune_allocator(arenas: usize) {
     #[cfg(target_env = "gnu")]
     for (setting, value) in [
         (libc::M_MMAP_THRESHOLD, 4 << 20),
-        (libc::M_TRIM_THRESHOLD, 8 << 20),
+        (libc::M_TRIM_THRESHOLD, 64 << 20),
         (libc::M_ARENA_MAX, arenas as i32),
     ] {
         // SAFETY: the call takes no pointer.

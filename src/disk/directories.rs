@@ -54,8 +54,8 @@ impl Directory {
 }
 
 /// A site's id and a URL path. Most fit in the table itself, which spares a search one miss in the CPU's cache.
-pub type Key = SmallVec<[u8; 48]>;
-type Known = foldhash::HashMap<Key, Arc<Directory>>;
+pub type DirectoryKey = SmallVec<[u8; 48]>;
+type Known = foldhash::HashMap<DirectoryKey, Arc<Directory>>;
 
 pub struct Directories {
     known: Mutex<Known>,

@@ -82,7 +82,10 @@ impl Sighted {
 }
 
 fn has_just_changed(stamp: &Stamp, unix_time: Duration) -> bool {
-    unix_time.as_nanos() as i128 - stamp.changed < JUST_CHANGED.as_nanos() as i128
+    const SECOND: i128 = 1_000_000_000;
+    // Some file systems keep only whole seconds.
+    let latest = stamp.changed + if stamp.changed % SECOND == 0 { SECOND } else { 0 };
+    unix_time.as_nanos() as i128 - latest < JUST_CHANGED.as_nanos() as i128
 }
 
 /// A version, and its whole content, which keeps a large file open.

@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
-use super::directories::{Directory, Key};
+use super::directories::{Directory, DirectoryKey};
 use super::gate::Seat;
 use super::watch::Interest;
 use super::{Halt, Lookup, Storage};
@@ -110,7 +110,7 @@ impl<'a> Resolver<'a> {
 
     /// The directory at a URL path that starts with the mount's prefix and ends in a slash.
     pub fn directory(&mut self, path: &[u8]) -> Result<Arc<Directory>, Halt> {
-        let mut key = Key::from_slice(&self.site.id().to_le_bytes());
+        let mut key = DirectoryKey::from_slice(&self.site.id().to_le_bytes());
         key.extend_from_slice(path);
         if let Some(directory) = self.recall(&key) {
             return Ok(directory);
@@ -310,7 +310,7 @@ impl<'a> Resolver<'a> {
         let roster = watch
             .zip(handle.as_ref())
             .filter(|_| self.seat.is_on_plain_storage())
-            .and_then(|(watch, handle)| self.storage.rosters.of(watch, handle, self.changes()));
+            .and_then(|(watch, handle)| self.storage.rosters.of(watch, handle, self.began));
         let directory = Arc::new(Directory {
             real,
             handle,

@@ -12,9 +12,11 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::time::Duration;
 
 use super::load;
 use super::resolve::child;
+use crate::clock::Moment;
 use crate::site::changes::{Changes, Slot};
 use crate::site::content::Stamp;
 
@@ -23,6 +25,8 @@ const MISSES_BEFORE_READING: u32 = 64;
 const BITS: usize = 1 << 14;
 /// More would leave few bits clear.
 const MAX_NAMES: usize = BITS / 2;
+/// Then it is made anew, which also mends one that lost events have made useless.
+const LIFETIME: Duration = Duration::from_secs(60);
 const MAX_ROSTERS: usize = 4096;
 
 /// By watch. They outlive the walks to their directories.
@@ -31,18 +35,23 @@ pub struct Rosters(Mutex<foldhash::HashMap<i32, Arc<Roster>>>);
 
 impl Rosters {
     /// The directory must be on a file system that lists every name that it would open.
-    pub fn of(&self, watch: i32, directory: &File, changes: &Changes) -> Option<Arc<Roster>> {
+    pub fn of(&self, watch: i32, directory: &File, now: Moment) -> Option<Arc<Roster>> {
         let stamp = load::stamp(directory).ok()?;
         let mut rosters = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(known) =
-            rosters.get(&watch).filter(|it| it.stamp == stamp && !it.has_missed_events(changes))
+            rosters.get(&watch).filter(|it| it.stamp == stamp && now < it.made + LIFETIME)
         {
             return Some(Arc::clone(known));
         } else if rosters.len() >= MAX_ROSTERS {
             rosters.clear();
         }
-        let roster =
-            Arc::new(Roster { watch, stamp, misses: AtomicU32::new(0), names: OnceLock::new() });
+        let roster = Arc::new(Roster {
+            watch,
+            stamp,
+            made: now,
+            misses: AtomicU32::new(0),
+            names: OnceLock::new(),
+        });
         rosters.insert(watch, Arc::clone(&roster));
         Some(roster)
     }
@@ -51,6 +60,7 @@ impl Rosters {
 pub struct Roster {
     watch: i32,
     stamp: Stamp,
+    made: Moment,
     misses: AtomicU32,
     /// With the epoch before they were read.
     names: OnceLock<(Box<[u64; BITS / 64]>, u64)>,
@@ -77,10 +87,6 @@ impl Roster {
             self.names.set((bits, epoch)).ok();
         }
     }
-
-    fn has_missed_events(&self, changes: &Changes) -> bool {
-        self.names.get().is_some_and(|(_, epoch)| !changes.spared_since(*epoch, &[]))
-    }
 }
 
 fn place(name: Slot) -> (usize, u64) {
@@ -94,9 +100,11 @@ fn read_names(directory: &File) -> Option<HashSet<Vec<u8>>> {
     let entries = fs::read_dir(&path).ok()?.take(MAX_NAMES + 1);
     let names: HashSet<_> =
         entries.map(|entry| Some(entry.ok()?.file_name().into_vec())).collect::<Option<_>>()?;
+    // An encrypted directory gets other names when it is unlocked, with no event. Until then none of them has a dot.
+    let dotted = names.iter().filter(|name| name.contains(&b'.'));
     // A directory can be set to ignore letter case, and then has more names than it lists.
     let mut respellings =
-        names.iter().flat_map(|name| [name.to_ascii_uppercase(), name.to_ascii_lowercase()]);
+        dotted.flat_map(|name| [name.to_ascii_uppercase(), name.to_ascii_lowercase()]);
     let unlisted = respellings.find(|name| !names.contains(name))?;
     let minds_case = fs::symlink_metadata(child(&path, &unlisted))
         .is_err_and(|error| error.kind() == io::ErrorKind::NotFound);

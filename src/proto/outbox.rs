@@ -4,6 +4,7 @@
 //! stretch of a body is not copied in: the outbox notes where it belongs.
 
 use std::io::IoSlice;
+use std::mem::{replace, take};
 use std::ops::Range;
 
 use bytes::Bytes;
@@ -15,7 +16,7 @@ const MIN_BORROWED: usize = 2 << 10;
 
 #[derive(Default)]
 pub struct Outbox {
-    pub copied: Vec<u8>,
+    pub(super) copied: Vec<u8>,
     /// In order, each with the place in `copied` at which it belongs.
     borrowed: Vec<(usize, Bytes)>,
     borrowed_len: usize,
@@ -34,6 +35,19 @@ impl Outbox {
 
     pub fn is_full(&self) -> bool {
         self.len() >= MAX_OUTPUT
+    }
+
+    /// Takes over the loop's buffer for a turn, so that a connection has none of its own.
+    pub fn move_into(&mut self, buffer: &mut Vec<u8>) {
+        buffer.extend_from_slice(&self.copied);
+        self.copied = take(buffer);
+    }
+
+    /// Gives the buffer back, and keeps only what is unsent.
+    pub fn move_out(&mut self, buffer: &mut Vec<u8>) {
+        let unsent = self.rest_after(0);
+        self.advance(self.len());
+        *buffer = replace(&mut self.copied, unsent);
     }
 
     /// Lets [`Self::add`] know the stretches of this body when it sees them.
@@ -63,28 +77,29 @@ impl Outbox {
     pub fn parts(&self) -> impl Iterator<Item = IoSlice<'_>> {
         let mut start = 0;
         let pairs = self.borrowed.iter().flat_map(move |(place, bytes)| {
-            [&self.copied[std::mem::replace(&mut start, *place)..*place], bytes]
+            [&self.copied[replace(&mut start, *place)..*place], bytes]
         });
         let last = &self.copied[self.borrowed.last().map_or(0, |&(place, _)| place)..];
         pairs.chain([last]).filter(|part| !part.is_empty()).map(IoSlice::new)
     }
 
     /// Drops what has been sent. The rest is copied, so that a stalled client keeps no whole body alive for a stretch.
-    pub fn advance(&mut self, mut count: usize) {
-        if self.borrowed.is_empty() {
-            self.copied.drain(..count);
-            return;
-        }
-        let mut rest = Vec::with_capacity(self.len() - count);
-        for part in self.parts() {
-            let sent = count.min(part.len());
-            rest.extend_from_slice(&part[sent..]);
-            count -= sent;
-        }
+    pub fn advance(&mut self, count: usize) {
+        let rest = self.rest_after(count);
         self.copied.clear();
-        self.copied.append(&mut rest);
+        self.copied.extend_from_slice(&rest);
         self.borrowed.clear();
         self.borrowed_len = 0;
+    }
+
+    fn rest_after(&self, mut count: usize) -> Vec<u8> {
+        let mut rest = Vec::with_capacity(self.len() - count);
+        for part in self.parts() {
+            let skipped = count.min(part.len());
+            rest.extend_from_slice(&part[skipped..]);
+            count -= skipped;
+        }
+        rest
     }
 }
 

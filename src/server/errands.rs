@@ -34,8 +34,8 @@ pub struct Inquiry {
     pub accepted: Accepted,
     /// Whether the cache held an earlier answer.
     pub replaces: bool,
-    /// Whether a request put it, so that it counts towards the queue's limit.
-    pub is_counted: bool,
+    /// Whether the loop put it, for no request. Then it does not count towards the queue's limit.
+    pub is_check: bool,
 }
 
 /// The connection that starts or joins an errand.
@@ -108,8 +108,8 @@ struct Outstanding {
 pub struct Errands {
     pub completions: Completions<Output>,
     outstanding: Slab<Outstanding>,
-    /// Counts the tasks, if any are to be timed.
-    launched: Option<u64>,
+    times_tasks: bool,
+    launches: u64,
     batch: Vec<Task>,
     finished: Vec<Completion<Output>>,
 }
@@ -119,7 +119,8 @@ impl Errands {
         Ok(Self {
             completions: Completions::new()?,
             outstanding: Slab::new(),
-            launched: times_tasks.then_some(0),
+            times_tasks,
+            launches: 0,
             batch: Vec::new(),
             finished: Vec::new(),
         })
@@ -135,9 +136,9 @@ impl Errands {
     ) -> Rc<Errand> {
         let (promise, ticket) = self.completions.promise(self.outstanding.vacant_key() as u64);
         let task = Task::new(job, Some(promise));
-        let is_timed = self.launched.is_some_and(|count| count.is_multiple_of(TIME_EVERY));
+        let is_timed = self.times_tasks && self.launches.is_multiple_of(TIME_EVERY);
         self.batch.push(if is_timed { task.timed() } else { task });
-        self.launched = self.launched.map(|count| count + 1);
+        self.launches += 1;
         let interest = Cell::new(sponsor.is_none().into());
         let errand = Rc::new(Errand {
             launched: now,

@@ -172,9 +172,8 @@ impl Finder {
         // With the cache off, every request takes its own trip.
         let is_shared = config.cache_size > 0 || matches!(key.borrowed().kind(), Kind::Password(_));
         let shared_as = is_shared.then(|| self.kept.hash(&key, accepted));
-        let inquiry =
-            Inquiry { key, accepted, replaces: previous.is_some(), is_counted: sponsor.is_some() };
         let (is_check, cache_size) = (sponsor.is_none(), config.cache_size);
+        let inquiry = Inquiry { key, accepted, replaces: previous.is_some(), is_check };
         let job = Job::answering(Lookup { question, previous, is_check, cache_size, trace: None });
         let errand = self.errands.launch(job, Purpose::Answer(inquiry), sponsor, now);
         if let Some(hash) = shared_as {
@@ -208,7 +207,7 @@ impl Kept {
     }
 
     fn retire(&mut self, errand: &Errand, inquiry: &Inquiry) {
-        self.shared.questions.fetch_sub(inquiry.is_counted.into(), Ordering::Relaxed);
+        self.shared.questions.fetch_sub(usize::from(!inquiry.is_check), Ordering::Relaxed);
         let hash = self.hash(&inquiry.key, inquiry.accepted);
         if let Some(later) = self.in_flight.remove(&hash).filter(|it| !std::ptr::eq(&**it, errand))
         {
@@ -217,7 +216,7 @@ impl Kept {
     }
 
     fn remember(&mut self, inquiry: &Inquiry, output: &Output, config: &Config, now: Moment) {
-        let (Inquiry { key, replaces, is_counted, .. }, cache) = (inquiry, &self.shared.cache);
+        let (Inquiry { key, replaces, is_check, .. }, cache) = (inquiry, &self.shared.cache);
         match output {
             &Output::Answer(Ok(Fact::PasswordIsRight(is_right))) => {
                 self.verdicts.insert(key.clone(), is_right, now)
@@ -232,7 +231,7 @@ impl Kept {
                 self.polisher.consider(key, entry, config, now);
             }
             // An entry whose check has failed must not be served on.
-            _ if *replaces && !is_counted => cache.remove(key),
+            _ if *replaces && *is_check => cache.remove(key),
             _ => {}
         }
     }

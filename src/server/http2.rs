@@ -5,7 +5,6 @@
 
 use std::cell::{RefCell, RefMut};
 use std::io;
-use std::mem::swap;
 use std::rc::Rc;
 
 use ::http::header::EXPECT;
@@ -94,7 +93,8 @@ impl Http2 {
     }
 
     pub fn wants_input(&self) -> bool {
-        self.session.buffers.borrow().inbox.is_drained()
+        let buffers = self.session.buffers.borrow();
+        buffers.inbox.is_drained() && buffers.outbox.is_empty()
     }
 
     pub fn idle_since(&self) -> Option<Moment> {
@@ -108,20 +108,16 @@ impl Http2 {
     }
 
     pub fn take_turn(&mut self, input: &[u8], turn: &mut Turn<'_>) -> io::Result<Next> {
-        // Output gathers in the loop's buffer; only what the link leaves is kept.
-        let mut buffers = self.session.buffers.borrow_mut();
-        buffers.inbox.feed(input);
-        turn.out.extend_from_slice(&buffers.outbox.copied);
-        buffers.outbox.copied = std::mem::take(turn.out);
-        drop(buffers);
-        let next = self.run(turn);
-        let mut buffers = self.session.buffers.borrow_mut();
-        *turn.out = buffers.outbox.copied.to_vec();
-        swap(turn.out, &mut buffers.outbox.copied);
+        let was_deaf = !self.wants_input() || turn.link.has_output();
+        self.session.buffers.borrow_mut().inbox.feed(input);
+        self.session.buffers.borrow_mut().outbox.move_into(turn.out);
+        let next = self.run(turn, was_deaf);
+        self.session.buffers.borrow_mut().outbox.move_out(turn.out);
         next
     }
 
-    fn run(&mut self, turn: &mut Turn<'_>) -> io::Result<Next> {
+    /// `was_deaf` says that earlier output kept the socket from being read for this turn.
+    fn run(&mut self, turn: &mut Turn<'_>, was_deaf: bool) -> io::Result<Next> {
         let (now, pace, mut sent) = (turn.desk.now, turn.desk.pace(), 0);
         let buffers = &Rc::clone(&self.session.buffers);
         while sent < TURN_BYTES {
@@ -133,7 +129,7 @@ impl Http2 {
             while let Some((request, mut reply)) = self.session.poll() {
                 self.active_at = now;
                 self.stage = if self.stage == Stage::New { Stage::Serving } else { self.stage };
-                if Rc::strong_count(tasks) > MAX_TASKS {
+                if Rc::strong_count(tasks).max(self.streams.len()) > MAX_TASKS {
                     reply.send_reset(Reason::REFUSED_STREAM);
                 } else if request.body().is_end_stream() || request.headers().contains_key(EXPECT) {
                     self.streams.extend(round.decide(request, reply, Exchange::new(now)));
@@ -159,6 +155,9 @@ impl Http2 {
             if self.session.has_ended() || round.turn.link.input_has_ended() {
                 self.end_streams(turn.desk);
                 return Ok(Next::LingerAndClose);
+            } else if was_deaf && round.turn.link.is_readable() {
+                // Or a download that keeps the link full would shut out new requests.
+                return Ok(Next::Again);
             } else if was_full {
                 continue;
             }

@@ -62,6 +62,25 @@ fn stream_that_waits_for_storage_holds_up_no_other() {
 }
 
 #[test]
+fn request_is_heard_while_a_download_keeps_the_socket_full() {
+    let server = site().tls().start();
+    let plain = Frames::connect(server.address(), LARGEST_WINDOW);
+    for mut client in [plain, Frames::connect_tls(server.tls_address(), LARGEST_WINDOW)] {
+        socket2::SockRef::from(client.socket()).set_recv_buffer_size(128 * KIB).unwrap();
+        let slowly = |done| {
+            std::thread::sleep(std::time::Duration::from_millis(2));
+            done
+        };
+        let large = client.get("/large");
+        assert!(client.read_until(|client| slowly(client.stream(large).body.len() > MIB)));
+        let small = client.get("/small");
+        assert!(client.read_until(|client| slowly(client.stream(small).end.is_some())));
+        let ahead = client.stream(large).body.len();
+        assert!(ahead < 4 * MIB, "{ahead} bytes of the download came first");
+    }
+}
+
+#[test]
 fn large_download_does_not_starve_a_small_file() {
     let server = site().start();
     let mut client = Frames::connect(server.address(), LARGEST_WINDOW);

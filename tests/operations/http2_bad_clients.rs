@@ -11,7 +11,7 @@ use crate::kit::frames::{
     CANCEL, CONTINUATION, DATA, END_HEADERS, END_STREAM, End, Frames, HEADERS, LARGEST_WINDOW,
     PING, PUSH_PROMISE, RST_STREAM, SETTINGS, WINDOW_UPDATE, frame,
 };
-use crate::kit::{LARGE, Usage, during, mount, patient, repeat_until_stopped, settle};
+use crate::kit::{LARGE, Usage, during, mount, patient, repeat_until_stopped, settle, timed_out};
 use crate::support::{KIB, MIB, Protocol, Server, Setup, noise, wait_until};
 
 const STREAM_LIMIT: usize = 128;
@@ -33,6 +33,22 @@ fn others_are_served(server: &Server) {
 fn request_and_reset(client: &mut Frames, path: &str) -> Vec<u8> {
     let (stream, headers) = client.headers(path, END_STREAM | END_HEADERS);
     [headers, frame(RST_STREAM, 0, stream, &CANCEL.to_be_bytes())].concat()
+}
+
+#[test]
+fn client_that_takes_no_output_is_not_read() {
+    let server = uncached().start();
+    let mut client = Frames::connect(server.address(), LARGEST_WINDOW);
+    client.get("/large");
+    client.socket().set_write_timeout(Some(Duration::from_secs(1))).unwrap();
+    let path = format!("/{}", "a".repeat(4 * KIB));
+    let mut open_and_reset = || {
+        let (stream, headers) = client.headers(&path, END_HEADERS);
+        client.send(&[headers, frame(RST_STREAM, 0, stream, &CANCEL.to_be_bytes())].concat())
+    };
+    let error = (0..50_000).find_map(|_| open_and_reset().err()).expect("it was all read");
+    assert!(timed_out(&error), "{error}");
+    others_are_served(&server);
 }
 
 #[test]

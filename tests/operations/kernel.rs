@@ -67,8 +67,9 @@ fn stray_input_after_a_closing_request_does_not_destroy_the_response() {
 #[test]
 #[ignore = "needs strace, and a temporary directory on a local file system"]
 fn directory_with_many_misses_is_read_once_in_place_of_a_search_for_each() {
-    let setup =
-        Setup::new().file("d/present", "").prefix("strace -f -o trace -e trace=openat".split(' '));
+    let setup = Setup::new()
+        .file("d/present.txt", "")
+        .prefix("strace -f -o trace -e trace=openat".split(' '));
     let server = setup.start();
     let mut client = server.client(Protocol::Http1);
     for number in 0..1000 {

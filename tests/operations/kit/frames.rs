@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use std::io::{self, Read, Write};
 use std::net::{SocketAddr, TcpStream};
 
-use super::dial;
+use crate::support::Connection;
 
 pub const DATA: u8 = 0;
 pub const HEADERS: u8 = 1;
@@ -47,7 +47,7 @@ pub enum End {
 }
 
 pub struct Frames {
-    socket: TcpStream,
+    connection: Connection,
     encoder: loona_hpack::Encoder<'static>,
     decoder: loona_hpack::Decoder<'static>,
     next_stream: u32,
@@ -61,8 +61,16 @@ pub struct Frames {
 impl Frames {
     /// Connects by prior knowledge. Each stream starts with `window`; the connection's is no limit.
     pub fn connect(address: SocketAddr, window: u32) -> Self {
+        Self::over(Connection::plain(address).unwrap(), window)
+    }
+
+    pub fn connect_tls(address: SocketAddr, window: u32) -> Self {
+        Self::over(Connection::tls(address, "localhost", &["h2"]).unwrap(), window)
+    }
+
+    fn over(connection: Connection, window: u32) -> Self {
         let mut client = Self {
-            socket: dial(address),
+            connection,
             encoder: loona_hpack::Encoder::new(),
             decoder: loona_hpack::Decoder::new(),
             next_stream: 1,
@@ -80,11 +88,11 @@ impl Frames {
     }
 
     pub fn send(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.socket.write_all(bytes)
+        self.connection.write_all(bytes)
     }
 
     pub fn socket(&self) -> &TcpStream {
-        &self.socket
+        self.connection.socket()
     }
 
     /// Takes the next stream, and returns it with the HEADERS frame of a GET, not yet sent.
@@ -140,10 +148,10 @@ impl Frames {
     fn read_frame(&mut self) -> io::Result<()> {
         let word = |bytes: &[u8]| u32::from_be_bytes(bytes[..4].try_into().unwrap());
         let mut head = [0; 9];
-        self.socket.read_exact(&mut head)?;
+        self.connection.read_exact(&mut head)?;
         let (kind, flags, id) = (head[3], head[4], word(&head[5..]));
         let mut payload = vec![0; (word(&head) >> 8) as usize];
-        self.socket.read_exact(&mut payload)?;
+        self.connection.read_exact(&mut payload)?;
         let stream = self.streams.entry(id).or_default();
         match kind {
             DATA => stream.body.append(&mut payload),
@@ -154,11 +162,11 @@ impl Frames {
             RST_STREAM => stream.end = stream.end.or(Some(End::Reset(word(&payload)))),
             GOAWAY => self.goaway = Some(word(&payload[4..])),
             PING if flags & ACK != 0 => self.pings_answered += 1,
-            PING => self.socket.write_all(&frame(PING, ACK, 0, &payload))?,
+            PING => self.connection.write_all(&frame(PING, ACK, 0, &payload))?,
             SETTINGS if flags & ACK == 0 => {
                 let setting = |raw: &[u8]| ((word(raw) >> 16) as u16, word(&raw[2..]));
                 self.settings.extend(payload.chunks(6).map(setting));
-                self.socket.write_all(&frame(SETTINGS, ACK, 0, &[]))?;
+                self.connection.write_all(&frame(SETTINGS, ACK, 0, &[]))?;
             }
             _ => {}
         }
