@@ -7,7 +7,7 @@ use std::io::IoSlice;
 use std::mem::{replace, take};
 use std::ops::Range;
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 
 /// `h2` is told to wait once this much has gathered.
 const MAX_OUTPUT: usize = 256 << 10;
@@ -45,8 +45,7 @@ impl Outbox {
 
     /// Gives the buffer back, and keeps only what is unsent.
     pub fn move_out(&mut self, buffer: &mut Vec<u8>) {
-        let unsent = self.rest_after(0);
-        self.advance(self.len());
+        let unsent = self.copied.to_vec();
         *buffer = replace(&mut self.copied, unsent);
     }
 
@@ -83,23 +82,18 @@ impl Outbox {
         pairs.chain([last]).filter(|part| !part.is_empty()).map(IoSlice::new)
     }
 
-    /// Drops what has been sent. The rest is copied, so that a stalled client keeps no whole body alive for a stretch.
+    /// Drops what has been sent.
     pub fn advance(&mut self, count: usize) {
-        let rest = self.rest_after(count);
-        self.copied.clear();
-        self.copied.extend_from_slice(&rest);
-        self.borrowed.clear();
-        self.borrowed_len = 0;
-    }
-
-    fn rest_after(&self, mut count: usize) -> Vec<u8> {
-        let mut rest = Vec::with_capacity(self.len() - count);
-        for part in self.parts() {
-            let skipped = count.min(part.len());
-            rest.extend_from_slice(&part[skipped..]);
-            count -= skipped;
+        let mut of_borrowed = 0;
+        for (place, bytes) in &mut self.borrowed {
+            let sent = count.saturating_sub(*place + of_borrowed).min(bytes.len());
+            bytes.advance(sent);
+            of_borrowed += sent;
         }
-        rest
+        let of_copied = self.copied.drain(..count - of_borrowed).len();
+        self.borrowed.retain(|(_, bytes)| !bytes.is_empty());
+        self.borrowed.iter_mut().for_each(|(place, _)| *place -= of_copied);
+        self.borrowed_len -= of_borrowed;
     }
 }
 
@@ -113,7 +107,7 @@ mod tests {
         let (front, back) = body.split_at(MIN_BORROWED);
         let writes = [b"head", front, back, b"between", &body[7..9], &[1; MIN_BORROWED], back];
         let whole = writes.concat();
-        for sent in (0..whole.len()).step_by(97).chain([whole.len()]) {
+        for sent in (0..whole.len()).step_by(97).chain([3, 4, 5, whole.len()]) {
             let mut outbox = Outbox::default();
             outbox.expect(&body.slice(..MIN_BORROWED + 1));
             outbox.expect(&body);
@@ -121,7 +115,10 @@ mod tests {
             assert_eq!(outbox.borrowed_len, 5 * MIN_BORROWED);
             assert!(outbox.parts().flat_map(|part| part.to_vec()).eq(whole.iter().copied()));
             outbox.advance(sent);
-            assert!(outbox.copied == whole[sent..] && outbox.len() == whole.len() - sent);
+            assert!(
+                outbox.parts().flat_map(|part| part.to_vec()).eq(whole[sent..].iter().copied())
+            );
+            assert_eq!(outbox.len(), whole.len() - sent);
         }
     }
 }
