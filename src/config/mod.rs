@@ -71,6 +71,11 @@ pub struct Config {
 }
 
 impl Config {
+    /// Whether this address is among the trusted proxies.
+    pub fn trusts(&self, address: std::net::IpAddr) -> bool {
+        self.trusted_proxies.iter().any(|network| network.contains(&address))
+    }
+
     /// The index in [`sites`](Self::sites) of the site that answers for `host`, which has no port.
     /// Letter case and a trailing dot are ignored. Does not allocate.
     #[inline]

@@ -4,8 +4,8 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::FileExt;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::Duration;
 
 use twox_hash::XxHash3_64;
@@ -14,19 +14,15 @@ use super::gate::Seat;
 use super::resolve::Opened;
 use super::{Halt, Job, Storage, Task};
 use crate::config::EtagMode;
-use crate::site::content::{BLOCK, Content, MAX_IN_MEMORY, Memory, OpenFile, Piece, Stamp};
+use crate::site::content::{BLOCK, Content, MAX_IN_MEMORY, OpenFile, Piece, Stamp};
 use crate::site::entry::{Absence, Representation};
 use crate::site::head::{self, Tagged};
-use crate::sys::{self, Snapshot};
+use crate::sys;
 
 /// How often to read a file that changes under the read, before giving up.
 const ATTEMPTS: usize = 8;
 /// A file whose times are this recent may be in the middle of the write that set them.
 const JUST_CHANGED: Duration = Duration::from_millis(100);
-/// From this size on, `sendfile` from a snapshot beats copying from the heap.
-const MIN_SNAPSHOT: usize = 64 << 10;
-/// It takes about this many hits between two checks to repay the making of a snapshot.
-const MIN_HITS: u32 = 100;
 
 #[allow(clippy::useless_conversion, reason = "the link count's width depends on the machine")]
 #[inline(always)]
@@ -226,35 +222,5 @@ impl Read for PieceReader<'_> {
         }
         self.rest.advance(count as u64);
         Ok(count)
-    }
-}
-
-/// Moves hot bodies into snapshots, up to a limit, since each one takes a descriptor.
-pub struct Snapshots {
-    live: Mutex<Vec<Weak<Snapshot>>>,
-    limit: usize,
-}
-
-impl Snapshots {
-    pub fn new(limit: usize) -> Self {
-        Self { live: Mutex::default(), limit: limit.min(4096) }
-    }
-
-    /// Leaves the content as it is if it would gain nothing, or if there is no room.
-    pub fn promote(&self, content: &mut Content, hits: u32) {
-        let Content::Memory(memory) = content else { return };
-        if hits < MIN_HITS || memory.bytes.len() < MIN_SNAPSHOT || memory.snapshot().is_some() {
-            return;
-        }
-        let live = || self.live.lock().unwrap_or_else(PoisonError::into_inner);
-        let has_room = {
-            let mut live = live();
-            live.retain(|snapshot| snapshot.strong_count() > 0);
-            live.len() < self.limit
-        };
-        if has_room && let Ok(snapshot) = Snapshot::new(&memory.bytes).map(Arc::new) {
-            live().push(Arc::downgrade(&snapshot));
-            *memory = Memory::in_snapshot(snapshot);
-        }
     }
 }

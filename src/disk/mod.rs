@@ -20,6 +20,7 @@ mod mounts;
 mod resolve;
 mod roster;
 mod siblings;
+mod snapshots;
 pub mod transfer;
 mod watch;
 
@@ -105,7 +106,7 @@ pub struct Storage {
     rosters: roster::Rosters,
     is_tidying: AtomicBool,
     budget: budget::Budget,
-    snapshots: load::Snapshots,
+    snapshots: snapshots::Snapshots,
 }
 
 impl Storage {
@@ -121,7 +122,7 @@ impl Storage {
             rosters: roster::Rosters::default(),
             is_tidying: AtomicBool::new(false),
             budget: budget::Budget::new(cores, config.workers),
-            snapshots: load::Snapshots::new(descriptor_limit / 32),
+            snapshots: snapshots::Snapshots::new(descriptor_limit / 32),
         }))
     }
 

@@ -4,10 +4,8 @@ use std::io::Write;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use ipnet::IpNet;
-
 use crate::clock::Date;
-use crate::config::LogFormat;
+use crate::config::{Config, LogFormat};
 use crate::http::request::{Field, Request};
 use crate::site::auth;
 use crate::site::response::Response;
@@ -79,18 +77,17 @@ impl AccessLog {
 pub fn client_address(
     peer: Option<IpAddr>,
     request: &Request<'_>,
-    trusted: &[IpNet],
+    config: &Config,
 ) -> Option<IpAddr> {
-    let is_trusted = |address: IpAddr| trusted.iter().any(|network| network.contains(&address));
     // A peer on a Unix socket is on this machine.
-    if !is_trusted(peer.unwrap_or(std::net::Ipv4Addr::LOCALHOST.into())) {
+    if !config.trusts(peer.unwrap_or(std::net::Ipv4Addr::LOCALHOST.into())) {
         return peer;
     }
     let hops: Vec<_> = request.list(Field::ForwardedFor).collect();
     let mut client = peer;
     for hop in hops.iter().rev().map_while(|hop| str::from_utf8(hop).ok()?.parse::<IpAddr>().ok()) {
         client = Some(hop.to_canonical());
-        if !is_trusted(hop.to_canonical()) {
+        if !config.trusts(hop.to_canonical()) {
             break;
         }
     }

@@ -82,12 +82,9 @@ impl Admission {
             self.admin.fetch_add(1, Ordering::Relaxed);
             return Ok(Some((own_loop, Arrival { socket, client, pass: Pass::Admin })));
         }
-        let is_proxy = |address: &IpAddr| {
-            config.trusted_proxies.iter().any(|network| network.contains(address))
-        };
         let mut pass = Pass::Public;
         if let (Some(limit), Some(address)) =
-            (config.max_connections_per_ip, client.address.filter(|it| !is_proxy(it)))
+            (config.max_connections_per_ip, client.address.filter(|&it| !config.trusts(it)))
         {
             let mut by_address = self.by_address.lock().unwrap_or_else(PoisonError::into_inner);
             let count = by_address.entry(subscriber(address)).or_default();
@@ -143,20 +140,15 @@ fn turn_away(socket: &Socket, service: Service) {
 
 /// Whether `accept` has only passed on an error of one new connection, so that the next may be taken (accept(2)).
 pub fn was_the_connections_own(error: &io::Error) -> bool {
-    use libc::{
-        ECONNABORTED, EHOSTDOWN, EHOSTUNREACH, ENETDOWN, ENETUNREACH, ENONET, ENOPROTOOPT, EPROTO,
-    };
-    matches!(
-        error.raw_os_error(),
-        Some(
-            ECONNABORTED
-                | EHOSTDOWN
-                | EHOSTUNREACH
-                | ENETDOWN
-                | ENETUNREACH
-                | ENONET
-                | ENOPROTOOPT
-                | EPROTO
-        )
-    )
+    const ERRORS: [i32; 8] = [
+        libc::ECONNABORTED,
+        libc::EHOSTDOWN,
+        libc::EHOSTUNREACH,
+        libc::ENETDOWN,
+        libc::ENETUNREACH,
+        libc::ENONET,
+        libc::ENOPROTOOPT,
+        libc::EPROTO,
+    ];
+    error.raw_os_error().is_some_and(|code| ERRORS.contains(&code))
 }

@@ -181,9 +181,8 @@ impl Desk {
     ) -> Receipt {
         let config = &self.settings.config;
         let line = config.access_log.as_ref().map(|_| {
-            let client = request.map_or(client.address, |it| {
-                access::client_address(client.address, it, &config.trusted_proxies)
-            });
+            let client = request
+                .map_or(client.address, |it| access::client_address(client.address, it, config));
             self.log.begin(
                 config.log_format,
                 &Facts { request, response, client, took_trip: exchange.took_trip() },

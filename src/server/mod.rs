@@ -21,6 +21,7 @@ mod polish;
 mod prepare;
 mod reload;
 mod shared;
+mod streams;
 mod tempo;
 mod tls;
 mod verdicts;
