@@ -10,8 +10,8 @@ pub const MAX_WRITE: usize = 63 << 10;
 pub fn sendfile_step(length: usize) -> usize {
     match length {
         // A packet has room for a head and 16 pages, wherever in the first of them the bytes start.
-        ..=0x8_0000 => length.min(60 << 10),
-        // It will queue in the socket however it is written.
+        ..=0x2_0000 => length.min(60 << 10),
+        // More calls would save us little, and each wakes the client.
         _ => length,
     }
 }

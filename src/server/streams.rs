@@ -5,6 +5,7 @@
 
 use std::cell::RefCell;
 use std::rc::Rc;
+use std::task::Poll;
 
 use ::http::header::EXPECT;
 use bytes::Bytes;
@@ -74,13 +75,17 @@ impl Stream {
 
 impl Round<'_, '_> {
     /// Returns the new stream unless it has ended already.
-    #[inline]
-    pub fn begin(&mut self, request: Incoming, reply: SendResponse<Bytes>) -> Option<Stream> {
+    #[inline(always)]
+    pub fn begin(&mut self, request: Incoming, mut reply: SendResponse<Bytes>) -> Option<Stream> {
         let now = self.turn.desk.now;
-        if request.body().is_end_stream() || request.headers().contains_key(EXPECT) {
-            return self.decide(request, reply, Exchange::new(now));
+        if !request.body().is_end_stream() && !request.headers().contains_key(EXPECT) {
+            return Some(Stream::Receiving { request: request.into(), reply, until: now + GRACE });
         }
-        Some(Stream::Receiving { request: request.into(), reply, until: now + GRACE })
+        let mut exchange = Exchange::new(now);
+        match self.decide(&request, &mut reply, &mut exchange) {
+            Poll::Ready(stream) => stream,
+            Poll::Pending => Some(Stream::Deciding { request: request.into(), reply, exchange }),
+        }
     }
 
     /// Returns the stream unless it has ended.
@@ -89,33 +94,40 @@ impl Round<'_, '_> {
             Stream::Receiving { mut request, reply, until } => {
                 let now = self.turn.desk.now;
                 if http2::skip_body(request.body_mut()).ok()? || now >= until {
-                    return self.decide(request, reply, Exchange::new(now));
+                    return self.advance(Stream::Deciding {
+                        request,
+                        reply,
+                        exchange: Exchange::new(now),
+                    });
                 }
                 self.wake_at = self.wake_at.min(until);
                 Some(Stream::Receiving { request, reply, until })
             }
-            Stream::Deciding { request, mut reply, exchange } => {
-                let is_open = reply.poll_reset(&mut http2::context()).is_pending();
-                is_open.then(|| self.decide(request, reply, exchange))?
+            Stream::Deciding { request, mut reply, mut exchange } => {
+                if reply.poll_reset(&mut http2::context()).is_ready() {
+                    return None;
+                }
+                match self.decide(&request, &mut reply, &mut exchange) {
+                    Poll::Ready(stream) => stream,
+                    Poll::Pending => Some(Stream::Deciding { request, reply, exchange }),
+                }
             }
             Stream::Sending(sending) => self.send(sending, true),
         }
     }
 
-    fn decide<P>(
+    /// Once the response is decided, returns what is left of the stream.
+    fn decide(
         &mut self,
-        request: P,
-        mut reply: SendResponse<Bytes>,
-        mut exchange: Exchange,
-    ) -> Option<Stream>
-    where
-        P: std::borrow::Borrow<Incoming> + Into<Box<Incoming>>,
-    {
+        request: &Incoming,
+        reply: &mut SendResponse<Bytes>,
+        exchange: &mut Exchange,
+    ) -> Poll<Option<Stream>> {
         let Turn { desk, client, slot, .. } = self.turn;
-        let progress = http2::with_request(request.borrow(), |request| match request {
+        let progress = http2::with_request(request, |request| match request {
             Ok(request) => desk.answer(
                 request,
-                &mut exchange,
+                exchange,
                 *client,
                 Sponsor { slot: *slot, tally: Some(self.tasks) },
             ),
@@ -128,19 +140,18 @@ impl Round<'_, '_> {
             None => {
                 reply.send_reset(Reason::PROTOCOL_ERROR);
                 self.has_moved = true;
-                return None;
+                return Poll::Ready(None);
             }
             Some(Progress::Ready(response, receipt)) => (response, receipt),
             Some(Progress::Waiting(until)) => {
                 self.wake_at = self.wake_at.min(until);
-                return Some(Stream::Deciding { request: request.into(), reply, exchange });
+                return Poll::Pending;
             }
         };
         self.has_moved = true;
-        let sender =
-            http2::send_head(&mut reply, &response, &desk.date, &mut self.buffers.borrow_mut());
+        let sender = http2::send_head(reply, &response, &desk.date, &mut self.buffers.borrow_mut());
         let download = Download::new(response.body, receipt);
-        match sender {
+        Poll::Ready(match sender {
             Ok(sender) => {
                 self.send(Sending { sender, download, moved_at: self.turn.desk.now }, false)
             }
@@ -148,10 +159,11 @@ impl Round<'_, '_> {
                 download.end(self.turn.desk);
                 None
             }
-        }
+        })
     }
 
     /// `link_is_clear` says that all earlier output has gone, so that a large piece may be queued.
+    #[inline(always)]
     fn send(&mut self, mut sending: Sending, link_is_clear: bool) -> Option<Stream> {
         match self.queue_body(&mut sending, link_is_clear) {
             Ok(Some(wake_at)) => {
