@@ -1,6 +1,6 @@
 //! What `h2` has written for the client and the link has not yet taken.
 //!
-//! `h2` flushes after nearly every frame. Here frames gather instead, and the loop sends them in one write. A large
+//! `h2` flushes after nearly every frame. Here frames gather instead, and the loop sends them together. A large
 //! stretch of a body is not copied in: the outbox notes where it belongs.
 
 use std::io::IoSlice;
