@@ -91,8 +91,8 @@ pub struct Loaded {
 }
 
 impl Loaded {
-    pub fn in_memory(bytes: Vec<u8>, stamp: Stamp) -> Self {
-        Self::of(Tagged::in_memory(bytes, stamp)).expect("memory is always open")
+    pub fn in_memory(version: Tagged) -> Self {
+        Self::of(version).expect("memory is always open")
     }
 
     fn of(version: Tagged) -> Option<Self> {
@@ -122,7 +122,7 @@ impl Loaded {
                 bytes.map_or_else(|| read_steady(&file, stamp), |bytes| Ok((bytes, stamp)))?;
             if fits_in_memory(stamp.len) {
                 sys::close(file.into());
-                return Ok(Self::in_memory(bytes, stamp));
+                return Ok(Self::in_memory(storage.twins.version(bytes, stamp)));
             }
             (
                 stamp,

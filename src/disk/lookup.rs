@@ -15,6 +15,7 @@ use crate::observe::events::{self, Escaped, Topic};
 use crate::site::Question;
 use crate::site::content::{OpenFile, Stamp, memory_is_tight};
 use crate::site::entry::{Absence, Answer, Entry, Fact, Found, Origin};
+use crate::site::head::Tagged;
 use crate::site::key::{KeyRef, Kind};
 
 pub struct Lookup {
@@ -93,7 +94,7 @@ impl Search<'_> {
             }
             let page = view.render(path, list::items(&mut self.resolver, &directory, path)?);
             let stamp = Stamp { len: page.len() as u64, ..Stamp::default() };
-            return self.assemble(Loaded::in_memory(page, stamp), path, None);
+            return self.assemble(Loaded::in_memory(Tagged::in_memory(page, stamp)), path, None);
         }
         if name.is_empty() {
             self.resolver.guard(&directory, &directory.real);

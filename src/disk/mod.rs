@@ -22,6 +22,7 @@ mod roster;
 mod siblings;
 mod snapshots;
 pub mod transfer;
+mod twins;
 mod watch;
 
 use std::io;
@@ -107,6 +108,7 @@ pub struct Storage {
     is_tidying: AtomicBool,
     budget: budget::Budget,
     snapshots: snapshots::Snapshots,
+    twins: twins::Twins,
 }
 
 impl Storage {
@@ -123,6 +125,7 @@ impl Storage {
             is_tidying: AtomicBool::new(false),
             budget: budget::Budget::new(cores, config.workers),
             snapshots: snapshots::Snapshots::new(descriptor_limit / 32),
+            twins: twins::Twins::new(),
         }))
     }
 

@@ -89,10 +89,12 @@ impl Read {
             start - skipped as u64..end.next_multiple_of(BLOCK as u64).min(self.file.stamp.len),
         )?;
         let mut blocks = bytes.chunks(BLOCK).zip(&self.file.block_hashes[first_block..]);
-        match blocks.all(|(block, &hash)| twox_hash::XxHash3_64::oneshot(block) == hash) {
-            true => Ok(Memory::counted(bytes[skipped..][..(end - start) as usize].to_vec()).bytes),
-            false => Err(rewritten()),
+        if !blocks.all(|(block, &hash)| twox_hash::XxHash3_64::oneshot(block) == hash) {
+            return Err(rewritten());
         }
+        let part = bytes.slice(skipped..skipped + (end - start) as usize);
+        // A short range must not keep its whole blocks in memory.
+        Ok(if part.len() > bytes.len() / 2 { part } else { Memory::counted(part.to_vec()).bytes })
     }
 
     fn read_exactly(&self, range: Range<u64>) -> io::Result<Bytes> {
