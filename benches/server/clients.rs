@@ -17,6 +17,10 @@ use crate::workload::Case;
 use crate::{Result, tls};
 
 const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/server/paths.lua");
+/// Seconds after which a tool is ended. h2load waits for ever on a server that leaves a handshake unanswered.
+const OVERTIME: u32 = 40;
+/// The exit code with which timeout(1) says that it did so.
+const TIMED_OUT: i32 = 124;
 
 pub struct Client<'a> {
     pub case: Case,
@@ -104,7 +108,7 @@ impl Client<'_> {
     }
 
     fn wrk(&self, list: &Path, seconds: u32) -> Result<Tally> {
-        let mut command = self.command("wrk");
+        let mut command = self.command("wrk", seconds);
         command.args([
             &format!("-d{seconds}s"),
             "--timeout",
@@ -132,7 +136,11 @@ impl Client<'_> {
 
     pub fn h2load(&self, list: &Path, span: Span) -> Result<Tally> {
         let (connections, depth) = self.case.load();
-        let mut command = self.command("h2load");
+        let planned = match span {
+            Span::Timed { ramp, seconds } => ramp + seconds,
+            Span::OneRequestEach => 0,
+        };
+        let mut command = self.command("h2load", planned);
         command.args([&format!("-m{depth}"), "-B", &self.url(), "-i"]).arg(list);
         // Left to choose, servers settle on key exchanges of very different cost.
         command.arg("--groups=X25519");
@@ -161,7 +169,9 @@ impl Client<'_> {
             }
             text += &(line + "\n");
         }
-        child.wait()?;
+        if child.wait()?.code() == Some(TIMED_OUT) {
+            return Err(format!("h2load was still waiting {OVERTIME} s after its time").into());
+        }
         let (first, last, open) = (first?, last.unwrap_or_else(sample)?, open?);
 
         let line = |start| text.lines().find_map(|line| line.strip_prefix(start));
@@ -186,8 +196,9 @@ impl Client<'_> {
     }
 
     /// The flags that both tools share.
-    fn command(&self, tool: &str) -> Command {
-        let mut command = self.machine.command(Role::Client, tool);
+    fn command(&self, tool: &str, planned_seconds: u32) -> Command {
+        let mut command = self.machine.command(Role::Client, "timeout");
+        command.args(["--foreground", &(planned_seconds + OVERTIME).to_string(), tool]);
         command.args(["-t1", &format!("-c{}", self.case.load().0)]);
         command.args(self.headers.iter().flat_map(|header| ["-H", header]));
         command

@@ -141,7 +141,7 @@ impl<'a> Prepared<'a> {
     }
 
     fn crowd(&self, client: &Client) -> Result<Figures> {
-        let opened_a_second = if self.case.setup.tls { 1250 } else { 4000 };
+        let opened_a_second = if self.case.setup.tls { 800 } else { 4000 };
         let ramp = self.case.load().0.div_ceil(opened_a_second) as u32;
         let span = Span::Timed { ramp, seconds: self.options.seconds };
         let tally = client.h2load(self.lists[0].path(), span)?;

@@ -77,9 +77,7 @@ impl<'a> Resolver<'a> {
 
     /// Opens a name in a directory, whatever it is. `None` for a directory that could not be opened.
     pub fn open(&mut self, directory: &Directory, name: &[u8]) -> Result<Option<Opened>, Halt> {
-        let slot = self.rely_on(directory.watch, name);
-        let mut real = child(&directory.real, name);
-        self.guard(directory, &real);
+        let (mut real, slot) = self.try_name(directory, name);
         if directory.lacks(slot, self.changes()) {
             return Err(Halt::Absent(Absence::NoSuchFile));
         }
@@ -163,6 +161,13 @@ impl<'a> Resolver<'a> {
             self.realms.union(directory.link_realms).union(self.realms_at(directory, real));
     }
 
+    /// Adds a name to the evidence and its realms to ours, whether or not it exists. Returns its path and its slot.
+    fn try_name(&mut self, directory: &Directory, name: &[u8]) -> (PathBuf, Option<Slot>) {
+        let real = child(&directory.real, name);
+        self.guard(directory, &real);
+        (real, self.rely_on(directory.watch, name))
+    }
+
     /// The realms of every URL at which the site serves this real path.
     fn realms_at(&self, directory: &Directory, real: &Path) -> Realms {
         let config = &self.site.config;
@@ -197,8 +202,7 @@ impl<'a> Resolver<'a> {
         key: &[u8],
     ) -> Result<Arc<Directory>, Halt> {
         if parent.lacks(parent.watch.map(|watch| Slot::of(watch, name)), self.changes()) {
-            self.rely_on(parent.watch, name);
-            self.guard(parent, &child(&parent.real, name));
+            self.try_name(parent, name);
             return Err(Halt::Absent(Absence::NoSuchFile));
         }
         let realms = self.realms;

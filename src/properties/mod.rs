@@ -2,9 +2,11 @@
 //!
 //! The seeded property tests beside this file and the fuzz targets in `.ci/fuzz` both call them.
 
+mod http2;
 #[cfg(test)]
 mod seeded;
 
+pub use http2::responses_stay_whole;
 use httparse::Header;
 
 use crate::http::conditional::{Validators, Verdict};
@@ -76,17 +78,19 @@ pub fn fields_are_read_strictly(value: &[u8]) {
 pub fn splitting_changes_nothing(input: &[u8], sizes: &[u8]) {
     // A fault in an unfinished line is found only when the line ends.
     let input = [input, b"\n"].concat();
-    let mut sizes = sizes.iter().map(|&size| usize::from(size).max(1)).cycle();
-    let mut rest = &input[..];
-    let pieces = std::iter::from_fn(|| {
-        let size = sizes.next().unwrap_or(1).min(rest.len());
-        rest.split_off(..size).filter(|piece| !piece.is_empty())
-    });
     let interrupted = [Then::Repeat, Then::Pause, Then::Continue];
     assert_eq!(
         transcript([&input[..]].into_iter(), &[Then::Continue]),
-        transcript(pieces, &interrupted)
+        transcript(in_pieces(&input, sizes), &interrupted)
     );
+}
+
+fn in_pieces<'a>(mut input: &'a [u8], sizes: &[u8]) -> impl Iterator<Item = &'a [u8]> {
+    let mut sizes = sizes.iter().map(|&size| usize::from(size).max(1)).cycle();
+    std::iter::from_fn(move || {
+        let size = sizes.next().unwrap_or(1).min(input.len());
+        input.split_off(..size).filter(|piece| !piece.is_empty())
+    })
 }
 
 /// What a decoder makes of its input, up to the message that ends the connection.

@@ -8,6 +8,7 @@ use proptest::test_runner::RngSeed;
 
 use super::*;
 use crate::clock::Date;
+use crate::proto::frame;
 
 fn strung(pieces: &'static [&'static str], most: usize) -> impl Strategy<Value = String> {
     vec(select(pieces), 0..most).prop_map(|pieces| pieces.concat())
@@ -35,6 +36,9 @@ const LAST_WORDS: &[&str] = &[
     " ",
     "PRI * HTTP/2.0",
 ];
+const GET: &[u8] = b"\x82\x86\x84\x41\x01a";
+const PAYLOADS: &[&[u8]] =
+    &[GET, GET, b"", b"\x82\x86\x84\x41", b"\x01a", &[0, 0, 0, 8], &[0, 4, 0, 0, 0, 9], &[0; 8]];
 
 proptest! {
     #![proptest_config(ProptestConfig { cases: 2000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
@@ -106,6 +110,18 @@ proptest! {
         prop_assert_eq!(transcript([input.as_bytes()].into_iter(), &[Then::Continue]).len(), heads.len());
         input += &last_words;
         splitting_changes_nothing(input.as_bytes(), &sizes);
+    }
+
+    #[test]
+    fn no_frames_mix_up_the_responses(
+        requests in 0..4u32,
+        frames in vec((0..11u8, select(&[0, 1, 4, 5, 5, 0x2d][..]), 0..12u32, select(PAYLOADS)), 0..5),
+        sizes in vec(1..80u8, 1..4),
+    ) {
+        let whole = frame::END_HEADERS | frame::END_STREAM;
+        let good: Vec<_> = (0..requests).map(|index| (frame::HEADERS, whole, 2 * index + 1, GET)).collect();
+        prop_assert_eq!(responses_stay_whole(&frame::encode(&good), &sizes), good.len());
+        responses_stay_whole(&frame::encode(&[good, frames].concat()), &sizes);
     }
 }
 

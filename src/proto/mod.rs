@@ -1,7 +1,7 @@
 //! The wire formats. Pure: bytes and requests in, bytes out; `server` moves them.
 
 pub mod frame;
-mod hpack;
+pub mod hpack;
 pub mod http1;
 pub mod http2;
 mod inbox;
