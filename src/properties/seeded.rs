@@ -137,3 +137,10 @@ fn oversized_heads_are_refused_alike_however_they_arrive() {
         }
     }
 }
+
+#[test]
+fn a_client_may_leave_with_its_request_unfinished_and_its_window_shut() {
+    let no_window = (frame::SETTINGS, 0, 0, &[0, 4, 0, 0, 0, 0][..]);
+    let input = frame::encode(&[no_window, (frame::HEADERS, frame::END_HEADERS, 1, GET)]);
+    assert_eq!(responses_stay_whole(&input, &[255]), 1);
+}
