@@ -193,9 +193,25 @@ fn action(matches: &ArgMatches) -> Action {
             let shell: Shell = *args.get_one("shell").expect("clap requires the shell");
             clap_complete::generate(shell, &mut command(), PROGRAM, &mut page);
         }
-        Some(_) => clap_mangen::Man::new(command()).render(&mut page).expect("a Vec takes it all"),
+        Some(_) => man_page().render(&mut page).expect("a Vec takes it all"),
     }
     Action::Print(page)
+}
+
+/// Describes the subcommands in place, where clap would refer to a page for each.
+fn man_page() -> clap_mangen::Man {
+    let (mut command, mut text) = (command(), "Commands:\n".to_owned());
+    command.build();
+    for sub in command.get_subcommands_mut() {
+        let usage = sub.render_usage().to_string().replace("Usage: ", "");
+        text += &format!("  {usage}\n    {}\n", sub.get_about().unwrap_or_default());
+        for arg in sub.get_arguments().filter(|arg| arg.get_long().is_none()) {
+            text.extend(arg.get_help().map(|help| format!("      {arg}: {help}\n")));
+        }
+    }
+    clap_mangen::Man::new(
+        command.mut_subcommands(|sub| sub.hide(true)).after_help(text + "\n" + EPILOGUE),
+    )
 }
 
 /// The table of the settings for which `values` has any. Of several where one is expected, the

@@ -142,8 +142,14 @@ impl Desk {
     }
 
     pub fn reject(&mut self, status: Rejection, client: Client) -> (Response, Receipt) {
+        // Its host is unknown, so the fields are those of the default site.
+        let Settings { config, sites } = &*self.settings;
+        let site = config.site_for(b"").filter(|_| client.service != Service::Admin);
         let mut lines = Lines::default();
-        lines.add("Cache-Control", "no-cache").add("X-Content-Type-Options", "nosniff");
+        match site {
+            Some(index) => lines.extend(sites[index].plain_lines.as_bytes()),
+            None => lines.add("Cache-Control", "no-cache").add("X-Content-Type-Options", "nosniff"),
+        };
         let response = Response::plain(status, lines);
         let receipt = self.receipt(None, &response, &Exchange::new(self.now), client);
         (response, receipt)

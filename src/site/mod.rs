@@ -36,7 +36,7 @@ pub struct Site {
     /// The mounts' roots with their links resolved, as they were when the configuration was loaded.
     pub real_roots: Vec<PathBuf>,
     /// The fields of a response that is not a file.
-    plain_lines: Lines,
+    pub plain_lines: Lines,
 }
 
 impl Site {

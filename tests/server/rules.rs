@@ -24,6 +24,10 @@ fn the_header_flag_applies_to_every_answer_but_errors_are_not_cacheable() {
                     .has_header("content-security-policy", "img-src a:b, c")
                     .has_header("cache-control", caching);
             }
+            way.get(&"/long".repeat(2000))
+                .has_status(414)
+                .has_header("content-security-policy", "img-src a:b, c")
+                .has_header("cache-control", "no-cache");
         },
     );
 }
