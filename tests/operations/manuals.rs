@@ -51,7 +51,7 @@ fn man_page_renders_without_warnings() {
     let setup = Setup::new();
     setup.home.write("page.1", printed(&["man"]));
     let rendered = tool(&setup, "groff -k -man -Tutf8 -P-cbou -ww page.1");
-    assert_eq!(rendered.says("SYNOPSIS").says("healthcheck").says("-H <HEADER>").stderr, "");
+    assert_eq!(rendered.says("SYNOPSIS").says("healthcheck").says("<URL>:").stderr, "");
     assert!(!printed(&["man"]).contains("(1)"), "it refers to a page that there is no way to get");
 }
 
