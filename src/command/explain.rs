@@ -17,9 +17,9 @@ use crate::pool::{Completions, Outcome};
 use crate::proto::http1::{self, Persistence};
 use crate::server;
 use crate::site::auth::Realms;
-use crate::site::entry::{Answer, Fact};
+use crate::site::entry::{Answer, Resolution};
 use crate::site::key::{Key, KeyRef};
-use crate::site::{self, Channel, Knowledge, Question, Site};
+use crate::site::{self, Channel, AnswerSource, Query, Site};
 
 pub fn explain(config: &Config, url: &str, headers: &[(String, String)]) -> Result<String, Error> {
     events::set_level(LogLevel::Error);
@@ -50,12 +50,12 @@ pub fn explain(config: &Config, url: &str, headers: &[(String, String)]) -> Resu
     let response = loop {
         match site::decide(site, &request, channel, &now, &mut learned) {
             Ok(response) => break response,
-            Err(question) => {
+            Err(query) => {
                 let (trace, tried) = mpsc::channel();
                 let (key, site, cache_size) =
-                    (question.key.clone(), Arc::clone(&question.site), config.cache_size);
+                    (query.key.clone(), Arc::clone(&query.site), config.cache_size);
                 let lookup = Lookup {
-                    question,
+                    query,
                     previous: None,
                     is_check: false,
                     cache_size,
@@ -63,7 +63,7 @@ pub fn explain(config: &Config, url: &str, headers: &[(String, String)]) -> Resu
                 };
                 let answer = ask(&storage, lookup).map_err(failed)?;
                 report.extend(tried.try_iter().map(|line| ("tried", line)));
-                if let Ok(Fact::Entry(entry, _)) = &answer {
+                if let Ok(Resolution::Entry(entry, _)) = &answer {
                     describe_realms(&site, entry.realms, &mut report);
                 }
                 learned.0.push((key, answer));
@@ -138,10 +138,10 @@ fn ask(storage: &Arc<Storage>, lookup: Lookup) -> std::io::Result<Answer> {
 
 struct Learned(Vec<(Key, Answer)>);
 
-impl Knowledge for Learned {
+impl AnswerSource for Learned {
     fn recall(&mut self, _: &Arc<Site>, key: KeyRef<'_>, _: Accepted) -> Option<Answer> {
         self.0.iter().find(|(known, _)| known.borrowed() == key).map(|(_, answer)| answer.clone())
     }
 
-    fn prefetch(&mut self, _: Question) {}
+    fn prefetch(&mut self, _: Query) {}
 }

@@ -4,12 +4,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use super::directories::Directory;
-use super::gate::Detour;
+use super::scheduler::Deferred;
 use super::lanes::Class;
 use super::load::Loaded;
 use super::lookup::Search;
 use super::resolve::Resolver;
-use super::{Halt, compress};
+use super::{Stop, compress};
 use crate::http::encoding::{Encoding, Encodings};
 use crate::http::media::Compressibility;
 use crate::site::content::{Content, MAX_IN_MEMORY, Piece, memory_is_tight};
@@ -45,7 +45,7 @@ impl Search<'_> {
         mut plain: Loaded,
         path: &[u8],
         directory: Option<&Directory>,
-    ) -> Result<Found, Halt> {
+    ) -> Result<Found, Stop> {
         let Resolver { site, realms, .. } = self.resolver;
         let description = Description::new(site, self.key, path, &plain.version.stamp, realms);
         let same_source =
@@ -67,7 +67,7 @@ impl Search<'_> {
             },
         };
 
-        let accepted = self.lookup.question.accepted;
+        let accepted = self.lookup.query.accepted;
         if let Some(directory) =
             directory.filter(|_| description.compressibility != Compressibility::Poor)
         {
@@ -119,17 +119,17 @@ impl Search<'_> {
         &self,
         source: &Piece,
         encoding: Encoding,
-    ) -> Result<Result<Vec<u8>, Compression>, Detour> {
-        let Resolver { storage, seat, .. } = self.resolver;
+    ) -> Result<Result<Vec<u8>, Compression>, Deferred> {
+        let Resolver { storage, permit, .. } = self.resolver;
         let is_long = source.len() > MAX_IN_MEMORY;
         let may_run = match is_long {
             _ if !storage.budget.has_funds() || memory_is_tight(self.lookup.cache_size) => false,
             // A long one never waits for its turn: the plain file would arrive sooner.
-            true => !seat.is_in_reserve(),
-            false => seat.change_class(Class::Compression).map(|()| true)?,
+            true => !permit.is_in_reserve(),
+            false => permit.change_class(Class::Compression).map(|()| true)?,
         };
         Ok(if may_run {
-            compress::quickly(storage, seat, source, encoding)
+            compress::quickly(storage, permit, source, encoding)
         } else {
             Err(Compression::Postponed)
         })
@@ -144,7 +144,7 @@ impl Search<'_> {
     ) -> Arc<Representation> {
         let hits =
             self.lookup.previous.as_ref().map_or(0, |entry| entry.hits.load(Ordering::Relaxed));
-        self.resolver.storage.snapshots.promote(&mut version.content, hits);
+        self.resolver.storage.memfds.promote(&mut version.content, hits);
         Arc::new(description.represent(version, origin, encoding))
     }
 

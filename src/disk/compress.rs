@@ -4,7 +4,7 @@ use std::io::{self, BufReader, Write};
 use std::sync::Arc;
 
 use super::Storage;
-use super::gate::{Detour, Seat};
+use super::scheduler::{Deferred, IoPermit};
 use super::load::{self, PieceReader};
 use crate::http::encoding::Encoding;
 use crate::site::content::{MAX_IN_MEMORY, Piece};
@@ -23,11 +23,11 @@ pub fn fits(len: u64, cache_size: u64) -> bool {
 /// The error says why the file goes out plain.
 pub(super) fn quickly(
     storage: &Storage,
-    seat: &Seat<'_>,
+    permit: &IoPermit<'_>,
     source: &Piece,
     encoding: Encoding,
 ) -> Result<Vec<u8>, Compression> {
-    let work = || compress(seat, source, encoding, Effort::Quick);
+    let work = || compress(permit, source, encoding, Effort::Quick);
     let compressed = match source {
         Piece::Disk { .. } => storage.budget.spend_if_free(work),
         Piece::Memory(_) => Some(storage.budget.spend(work)),
@@ -40,26 +40,26 @@ pub(super) fn quickly(
 }
 
 /// The job of compressing a popular file again, harder.
-pub struct Polish {
+pub struct Recompress {
     pub source: Piece,
     pub rough: Arc<Representation>,
 }
 
-impl Polish {
+impl Recompress {
     pub(super) fn run(
         &self,
         storage: &Storage,
-        seat: &Seat<'_>,
-    ) -> Result<Option<Arc<Representation>>, Detour> {
+        permit: &IoPermit<'_>,
+    ) -> Result<Option<Arc<Representation>>, Deferred> {
         match &self.source {
-            Piece::Memory(_) => seat.enter_compute()?,
-            Piece::Disk { file, .. } => seat.enter(&file.path)?,
+            Piece::Memory(_) => permit.enter_compute()?,
+            Piece::Disk { file, .. } => permit.enter(&file.path)?,
         }
-        let Some(encoding) = self.rough.encoding.filter(|_| !seat.is_in_reserve()) else {
+        let Some(encoding) = self.rough.encoding.filter(|_| !permit.is_in_reserve()) else {
             return Ok(None);
         };
         let compressed =
-            storage.budget.spend(|| compress(seat, &self.source, encoding, Effort::Thorough));
+            storage.budget.spend(|| compress(permit, &self.source, encoding, Effort::Thorough));
         let origin = Origin::Compressed(Effort::Thorough);
         Ok(compressed.ok().map(|bytes| {
             let is_smaller =
@@ -74,7 +74,7 @@ impl Polish {
 }
 
 fn compress(
-    seat: &Seat<'_>,
+    permit: &IoPermit<'_>,
     source: &Piece,
     encoding: Encoding,
     effort: Effort,
@@ -89,7 +89,7 @@ fn compress(
         (Effort::Thorough, _) => [5, 9, 6],
     };
     let level = levels[encoding as usize];
-    let mut input = BufReader::with_capacity(BUFFER, PieceReader { rest: source.clone(), seat });
+    let mut input = BufReader::with_capacity(BUFFER, PieceReader { rest: source.clone(), permit });
     let mut output = Vec::new();
     match encoding {
         Encoding::Brotli => {

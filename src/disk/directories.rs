@@ -11,11 +11,11 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
-use super::gate::{Detour, Seat};
+use super::scheduler::{Deferred, IoPermit};
 use super::roster::Roster;
 use crate::clock::Moment;
 use crate::site::auth::Realms;
-use crate::site::changes::{Changes, Evidence, Slot};
+use crate::site::changes::{Changes, Dependencies, Slot};
 use crate::site::freshness::MAX_DIRECTORY_AGE;
 
 const MAX_KNOWN: usize = 8192;
@@ -31,7 +31,7 @@ pub struct Directory {
     /// The length of the longest file that was opened here since the last one that was not small.
     pub small_file_len: AtomicUsize,
     /// Covers the whole way here.
-    pub evidence: Evidence,
+    pub dependencies: Dependencies,
     /// Those of the links on the way here, which guard everything that is reached through them.
     pub link_realms: Realms,
 }
@@ -42,11 +42,11 @@ impl Directory {
         self.roster.as_ref().zip(name).is_some_and(|(roster, name)| roster.lacks(name, changes))
     }
 
-    pub fn count_miss(&self, seat: &Seat<'_>, changes: &Changes) -> Result<(), Detour> {
+    pub fn count_miss(&self, permit: &IoPermit<'_>, changes: &Changes) -> Result<(), Deferred> {
         if let (Some(roster), Some(handle)) = (&self.roster, &self.handle)
             && roster.count_miss()
         {
-            seat.enter(&self.real)?;
+            permit.enter(&self.real)?;
             roster.fill(handle, changes);
         }
         Ok(())
@@ -76,7 +76,7 @@ impl Directories {
     ) -> Option<Arc<Directory>> {
         self.lock()
             .get(key)
-            .filter(|it| now < it.evidence.checked + max_age && changes.spared(&it.evidence))
+            .filter(|it| now < it.dependencies.checked + max_age && changes.is_unchanged(&it.dependencies))
             .cloned()
     }
 
@@ -100,7 +100,7 @@ impl Directories {
     pub fn forget_old(&self, now: Moment) {
         let old: Vec<_> = self
             .lock()
-            .extract_if(|_, it| now >= it.evidence.checked + MAX_DIRECTORY_AGE)
+            .extract_if(|_, it| now >= it.dependencies.checked + MAX_DIRECTORY_AGE)
             .collect();
         drop(old);
     }

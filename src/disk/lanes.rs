@@ -1,7 +1,7 @@
 //! The rules of seating: which lane may have a worker now, and whose turn is next. Pure.
 //!
-//! Most seats are general: first come, first served. The rest are a reserve, which only a lane whose tasks finish
-//! promptly may use, and whose last seat is kept for lanes that hold a site's root, and for
+//! Most permits are general: first come, first served. The rest are a reserve, which only a lane whose tasks finish
+//! promptly may use, and whose last permit is kept for lanes that hold a site's root, and for
 //! work that needs no storage.
 
 use std::collections::VecDeque;
@@ -22,7 +22,7 @@ const PROMPT: Duration = Duration::from_millis(100);
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Class {
     /// Checks of cached files, and closes. Always first.
-    Upkeep,
+    Revalidation,
     Lookup,
     /// Transfers, and the recompression of popular files.
     Bulk,
@@ -33,7 +33,7 @@ pub enum Class {
 }
 
 const CLASSES: [Class; 6] = [
-    Class::Upkeep,
+    Class::Revalidation,
     Class::Lookup,
     Class::Bulk,
     Class::Listing,
@@ -42,7 +42,7 @@ const CLASSES: [Class; 6] = [
 ];
 
 #[derive(Default)]
-pub struct Lane {
+pub struct MountQueue {
     /// `None` for the lane of work that needs no storage.
     pub mount: Option<MountPoint>,
     pub holds_root: bool,
@@ -51,7 +51,7 @@ pub struct Lane {
     pub waiting: [VecDeque<Task>; CLASSES.len()],
 }
 
-pub const COMPUTE_LANE: usize = 0;
+pub const COMPUTE_QUEUE: usize = 0;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Tier {
@@ -60,19 +60,19 @@ pub enum Tier {
 }
 
 #[derive(Clone, Copy)]
-pub struct Occupant {
+pub struct Holder {
     pub lane: usize,
     pub class: Class,
     pub tier: Tier,
     pub since: Moment,
 }
 
-pub struct Lanes {
-    pub lanes: Slab<Lane>,
+pub struct Queues {
+    pub lanes: Slab<MountQueue>,
     /// The lanes of present mounts, longest path first.
     mounted: Vec<(PathBuf, usize)>,
     /// By worker.
-    pub occupants: Vec<Option<Occupant>>,
+    pub holders: Vec<Option<Holder>>,
     free: [usize; 2],
     reserve: usize,
     /// How many tasks of each class may run in one lane.
@@ -82,15 +82,15 @@ pub struct Lanes {
     pub lane_queue: usize,
 }
 
-impl Lanes {
+impl Queues {
     pub fn new(workers: usize, cores: usize, queue: usize, mounts: Vec<MountPoint>) -> Self {
         let reserve = (workers / 10).max(2).min(workers / 2);
         let general = workers - reserve;
         let half = general.div_ceil(2);
         let mut lanes = Self {
-            lanes: Slab::from_iter([(COMPUTE_LANE, Lane::default())]),
+            lanes: Slab::from_iter([(COMPUTE_QUEUE, MountQueue::default())]),
             mounted: Vec::new(),
-            occupants: vec![None; workers],
+            holders: vec![None; workers],
             free: [general, reserve],
             reserve,
             caps: [workers, workers, workers, half, half.min(cores), half.min(cores.div_ceil(2))],
@@ -121,47 +121,47 @@ impl Lanes {
         if general > 0 {
             return Some(Tier::General);
         }
-        let is_slow = |occupant: &Occupant| occupant.lane == lane && now - occupant.since > PROMPT;
+        let is_slow = |holder: &Holder| holder.lane == lane && now - holder.since > PROMPT;
         // A mount that has just hung looks prompt, so no lane gets the whole reserve, and none of it
         // for a kind of work of which it has plenty running.
         let share = self.reserve.saturating_sub(1).max(1);
         let held = self
-            .occupants
+            .holders
             .iter()
             .flatten()
             .filter(|it| it.lane == lane && it.tier == Tier::Reserve)
             .count();
         let is_modest = held < share && self.lanes[lane].running[class as usize] < share;
-        let has_seat = reserve > usize::from(!self.lanes[lane].holds_root && lane != COMPUTE_LANE);
-        (has_seat && is_modest && !self.occupants.iter().flatten().any(is_slow))
+        let has_permit = reserve > usize::from(!self.lanes[lane].holds_root && lane != COMPUTE_QUEUE);
+        (has_permit && is_modest && !self.holders.iter().flatten().any(is_slow))
             .then_some(Tier::Reserve)
     }
 
-    /// The seat for the waiting task whose lane, and then whose class, has the fewest.
-    pub fn next_in_turn(&self, now: Moment) -> Option<Occupant> {
+    /// The permit for the waiting task whose lane, and then whose class, has the fewest.
+    pub fn next_in_turn(&self, now: Moment) -> Option<Holder> {
         let queues =
             self.lanes.iter().flat_map(|(id, lane)| CLASSES.map(|class| (id, lane, class)));
         let admitted = queues.filter(|(_, lane, class)| !lane.waiting[*class as usize].is_empty());
         let admitted = admitted.filter_map(|(lane, _, class)| {
-            Some(Occupant { lane, class, tier: self.admit(lane, class, now)?, since: now })
+            Some(Holder { lane, class, tier: self.admit(lane, class, now)?, since: now })
         });
         admitted.min_by_key(|it| {
             let running = &self.lanes[it.lane].running;
-            (running.iter().sum::<usize>(), it.class != Class::Upkeep, running[it.class as usize])
+            (running.iter().sum::<usize>(), it.class != Class::Revalidation, running[it.class as usize])
         })
     }
 
-    pub fn occupy(&mut self, worker: usize, occupant: Occupant) {
-        self.free[occupant.tier as usize] -= 1;
-        self.lanes[occupant.lane].running[occupant.class as usize] += 1;
-        self.occupants[worker] = Some(occupant);
+    pub fn occupy(&mut self, worker: usize, holder: Holder) {
+        self.free[holder.tier as usize] -= 1;
+        self.lanes[holder.lane].running[holder.class as usize] += 1;
+        self.holders[worker] = Some(holder);
     }
 
-    pub fn vacate(&mut self, worker: usize) -> Option<Occupant> {
-        let occupant = self.occupants[worker].take()?;
-        self.free[occupant.tier as usize] += 1;
-        self.lanes[occupant.lane].running[occupant.class as usize] -= 1;
-        Some(occupant)
+    pub fn vacate(&mut self, worker: usize) -> Option<Holder> {
+        let holder = self.holders[worker].take()?;
+        self.free[holder.tier as usize] += 1;
+        self.lanes[holder.lane].running[holder.class as usize] -= 1;
+        Some(holder)
     }
 
     /// A lane outlives its mount for as long as it has tasks.
@@ -170,14 +170,14 @@ impl Lanes {
         let known: foldhash::HashMap<_, _> = known.collect();
         let mut lane_for = |mount: MountPoint| match known.get(&mount.id) {
             Some(&lane) if self.lanes[lane].mount.as_ref() == Some(&mount) => lane,
-            _ => self.lanes.insert(Lane { mount: Some(mount), ..Lane::default() }),
+            _ => self.lanes.insert(MountQueue { mount: Some(mount), ..MountQueue::default() }),
         };
         self.mounted =
             mounts.into_iter().map(|mount| (mount.path.clone(), lane_for(mount))).collect();
         self.lanes.retain(|id, lane| {
             let is_in_use = lane.running.iter().any(|&count| count > 0)
                 || lane.waiting.iter().any(|it| !it.is_empty());
-            id == COMPUTE_LANE
+            id == COMPUTE_QUEUE
                 || is_in_use
                 || lane.stuck > 0
                 || self.mounted.iter().any(|(_, lane)| *lane == id)
@@ -190,23 +190,23 @@ mod tests {
     use super::*;
 
     /// Every lane holds a root, which is the worst case.
-    fn lanes(workers: usize) -> Lanes {
+    fn lanes(workers: usize) -> Queues {
         let mounts = (0..).zip(["/hung", "/"]).map(|(id, path)| MountPoint {
             id,
             path: path.into(),
             is_plain: false,
         });
-        let mut lanes = Lanes::new(workers, 2, 100, mounts.collect());
+        let mut lanes = Queues::new(workers, 2, 100, mounts.collect());
         lanes.lanes.iter_mut().for_each(|(_, lane)| lane.holds_root = true);
         lanes
     }
 
     /// Starts as many tasks of a class as the rules let in, none of which ends.
-    fn flood(lanes: &mut Lanes, path: &str, class: Class) -> usize {
+    fn flood(lanes: &mut Queues, path: &str, class: Class) -> usize {
         let (lane, since, mut count) = (lanes.lane_of(Path::new(path)), Moment::default(), 0);
         while let Some(tier) = lanes.admit(lane, class, since) {
-            let worker = lanes.occupants.iter().position(Option::is_none).unwrap();
-            lanes.occupy(worker, Occupant { lane, class, tier, since });
+            let worker = lanes.holders.iter().position(Option::is_none).unwrap();
+            lanes.occupy(worker, Holder { lane, class, tier, since });
             count += 1;
         }
         count

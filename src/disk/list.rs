@@ -5,7 +5,7 @@ use std::io;
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::MetadataExt;
 
-use super::Halt;
+use super::Stop;
 use super::directories::Directory;
 use super::resolve::{Reached, Resolver, child, classify};
 use crate::site::auth::Realms;
@@ -20,10 +20,10 @@ pub fn items(
     resolver: &mut Resolver<'_>,
     directory: &Directory,
     path: &[u8],
-) -> Result<Vec<Item>, Halt> {
+) -> Result<Vec<Item>, Stop> {
     resolver.rely_on_all(directory);
     resolver.guard(directory, &directory.real);
-    resolver.seat.enter(&directory.real)?;
+    resolver.permit.enter(&directory.real)?;
     let listing_realms = resolver.realms;
     // The standard library reads a directory only by its path, so make sure that the path has no link.
     let before =
@@ -46,15 +46,15 @@ pub fn items(
             !listing_realms.includes(std::mem::replace(&mut resolver.realms, listing_realms));
         match item {
             Ok(item) => items.extend(item.filter(|_| !is_guarded_more)),
-            Err(Halt::Absent(_)) => {}
-            Err(halt) => return Err(halt),
+            Err(Stop::Absent(_)) => {}
+            Err(stop) => return Err(stop),
         }
         if items.len() > MAX_ITEMS {
             return Err(io::Error::other(format!("it has over {MAX_ITEMS} entries to list")).into());
         }
     }
-    resolver.evidence.slots.sort_unstable();
-    resolver.evidence.slots.dedup();
+    resolver.dependencies.slots.sort_unstable();
+    resolver.dependencies.slots.dedup();
     Ok(items)
 }
 
@@ -64,7 +64,7 @@ fn describe(
     path: &[u8],
     entry: &DirEntry,
     parent_modified: i64,
-) -> Result<Option<Item>, Halt> {
+) -> Result<Option<Item>, Stop> {
     let name = entry.file_name().into_vec();
     if is_hidden(resolver.mount, &name) {
         return Ok(None);
@@ -80,13 +80,13 @@ fn describe(
     }
     let kind = entry.file_type().map_err(classify)?;
     let metadata;
-    if kind.is_dir() && resolver.seat.is_mount_point(&real) {
+    if kind.is_dir() && resolver.permit.is_mount_point(&real) {
         // Asking it would hang the listing whenever that mount hangs.
         return item(name, None, parent_modified);
     } else if kind.is_symlink() {
         Reached { real, metadata, .. } = resolver.step(directory, &name)?;
     } else {
-        resolver.seat.enter(&directory.real)?;
+        resolver.permit.enter(&directory.real)?;
         metadata = entry.metadata().map_err(classify)?;
     }
     let (size, everyone, needed) = match metadata.file_type() {

@@ -10,11 +10,11 @@ use std::time::Duration;
 
 use twox_hash::XxHash3_64;
 
-use super::gate::Seat;
+use super::scheduler::IoPermit;
 use super::resolve::Opened;
-use super::{Halt, Job, Storage, Task};
+use super::{Stop, Job, Storage, Task};
 use crate::config::EtagMode;
-use crate::site::content::{BLOCK, Content, MAX_IN_MEMORY, OpenFile, Piece, Stamp};
+use crate::site::content::{BLOCK, Content, MAX_IN_MEMORY, OpenFile, Piece, FileStat};
 use crate::site::entry::{Absence, Representation};
 use crate::site::head::{self, Tagged};
 use crate::sys;
@@ -26,11 +26,11 @@ const JUST_CHANGED: Duration = Duration::from_millis(100);
 
 #[allow(clippy::useless_conversion, reason = "the link count's width depends on the machine")]
 #[inline(always)]
-pub fn stamp(file: &File) -> io::Result<Stamp> {
+pub fn stamp(file: &File) -> io::Result<FileStat> {
     let status = sys::stat(file.as_fd())?;
     let nanoseconds =
         |seconds, fraction| i128::from(seconds) * 1_000_000_000 + i128::from(fraction);
-    Ok(Stamp {
+    Ok(FileStat {
         device: status.st_dev,
         inode: status.st_ino,
         len: status.st_size as u64,
@@ -45,7 +45,7 @@ pub fn stamp(file: &File) -> io::Result<Stamp> {
 /// A regular file as it was when it was opened.
 pub struct Sighted {
     pub opened: Opened,
-    stamp: Stamp,
+    stamp: FileStat,
     /// All of it, if that came with the stamp.
     bytes: Option<Vec<u8>>,
 }
@@ -56,7 +56,7 @@ impl Sighted {
     /// A read is whole if a stamp after it shows no write since well before it. So where the file is likely to be
     /// small, reading first saves one `fstat` of two. `small_len` keeps track of what is likely.
     #[inline(always)]
-    pub fn new(opened: Opened, small_len: Option<&AtomicUsize>) -> Result<Option<Self>, Halt> {
+    pub fn new(opened: Opened, small_len: Option<&AtomicUsize>) -> Result<Option<Self>, Stop> {
         let room = small_len.map_or(0, |len| len.load(Ordering::Relaxed));
         let (began, mut bytes) = (sys::coarse_unix_time(), Vec::new());
         let has_read = room > 0 && sys::read_at(opened.file.as_fd(), &mut bytes, room, 0).is_ok();
@@ -64,7 +64,7 @@ impl Sighted {
         match stamp.mode & libc::S_IFMT {
             libc::S_IFREG => {}
             libc::S_IFDIR => return Ok(None),
-            _ => return Err(Halt::Absent(Absence::NotARegularFile)),
+            _ => return Err(Stop::Absent(Absence::NotARegularFile)),
         }
         if let Some(len) = small_len {
             let is_small = stamp.len <= BLOCK as u64;
@@ -77,7 +77,7 @@ impl Sighted {
     }
 }
 
-fn has_just_changed(stamp: &Stamp, unix_time: Duration) -> bool {
+fn has_just_changed(stamp: &FileStat, unix_time: Duration) -> bool {
     const SECOND: i128 = 1_000_000_000;
     // Some file systems keep only whole seconds.
     let latest = stamp.changed + if stamp.changed % SECOND == 0 { SECOND } else { 0 };
@@ -148,7 +148,7 @@ impl Loaded {
 
 /// A stamp from between changes. A write sets the times first and the size last, and a rename or a
 /// chmod is no more atomic; but they hold the inode's lock, which these calls wait for.
-pub fn settled_stamp(file: &File) -> io::Result<Stamp> {
+pub fn settled_stamp(file: &File) -> io::Result<FileStat> {
     // ext4, btrfs and tmpfs take the lock to seek, and XFS to read. The results do not matter.
     sys::seek_data(file.as_fd()).ok();
     read_up_to(file.as_fd(), 0, 1).ok();
@@ -156,7 +156,7 @@ pub fn settled_stamp(file: &File) -> io::Result<Stamp> {
 }
 
 /// Reads a whole file, and again if it was written to meanwhile.
-fn read_steady(file: &File, mut before: Stamp) -> io::Result<(Vec<u8>, Stamp)> {
+fn read_steady(file: &File, mut before: FileStat) -> io::Result<(Vec<u8>, FileStat)> {
     let mut may_be_changing = has_just_changed(&before, sys::coarse_unix_time());
     for _ in 0..ATTEMPTS {
         if std::mem::replace(&mut may_be_changing, true) {
@@ -207,12 +207,12 @@ pub fn first_block_hash(file: &File) -> io::Result<u64> {
 /// Reads a piece from its start, wherever it is.
 pub struct PieceReader<'a> {
     pub rest: Piece,
-    pub seat: &'a Seat<'a>,
+    pub permit: &'a IoPermit<'a>,
 }
 
 impl Read for PieceReader<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.seat.note_progress();
+        self.permit.note_progress();
         let count = self.rest.len().min(buffer.len() as u64) as usize;
         match &self.rest {
             Piece::Memory(memory) => buffer[..count].copy_from_slice(&memory.bytes[..count]),

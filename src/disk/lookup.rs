@@ -1,25 +1,25 @@
-//! Answers a question about a path in one trip: tries its candidates in order and builds the entry.
+//! Answers a query about a path in one trip: tries its candidates in order and builds the entry.
 
 use std::io;
 use std::sync::{Arc, mpsc};
 
 use super::assemble::Previous;
 use super::directories::Directory;
-use super::gate::{Detour, Seat};
+use super::scheduler::{Deferred, IoPermit};
 use super::load::{Loaded, Sighted};
 use super::resolve::{Resolver, child};
-use super::{Halt, Storage, list};
+use super::{Stop, Storage, list};
 use crate::http::StatusCode;
 use crate::http::encoding::Encoding;
 use crate::observe::events::{self, Escaped, Topic};
-use crate::site::Question;
-use crate::site::content::{OpenFile, Stamp, memory_is_tight};
-use crate::site::entry::{Absence, Answer, Entry, Fact, Found, Origin};
+use crate::site::Query;
+use crate::site::content::{OpenFile, FileStat, memory_is_tight};
+use crate::site::entry::{Absence, Answer, Entry, Resolution, Found, Origin};
 use crate::site::head::Tagged;
 use crate::site::key::{KeyRef, Kind};
 
 pub struct Lookup {
-    pub question: Question,
+    pub query: Query,
     /// The cached entry that this one will replace. What still holds of it is reused.
     pub previous: Option<Arc<Entry>>,
     /// Whether this is the timed check of an entry that is in use.
@@ -30,31 +30,31 @@ pub struct Lookup {
 }
 
 impl Lookup {
-    pub(super) fn run(&self, storage: &Arc<Storage>, seat: &Seat<'_>) -> Result<Answer, Detour> {
-        let key = self.question.key.borrowed();
-        let resolver = Resolver::new(storage, seat, self);
+    pub(super) fn run(&self, storage: &Arc<Storage>, permit: &IoPermit<'_>) -> Result<Answer, Deferred> {
+        let key = self.query.key.borrowed();
+        let resolver = Resolver::new(storage, permit, self);
         let previous = self.previous.as_deref().and_then(|entry| match &entry.found {
             // After an event, equal times prove nothing: two writes can fall in one clock tick.
             Found::File(file) => Some(Previous {
                 file,
-                stamps_hold: storage.watcher.changes.spared(&entry.evidence),
+                stamps_hold: storage.watcher.changes.is_unchanged(&entry.dependencies),
             }),
             _ => None,
         });
         let mut search = Search { lookup: self, key, resolver, previous, open_files: Vec::new() };
         let found = match search.find() {
             Ok(found) => found,
-            Err(Halt::Absent(absence)) => Found::Nothing(absence),
-            Err(Halt::Failed(error)) => return Ok(Err(report_failure(key.subject(), &error))),
-            Err(Halt::Detour(detour)) => return Err(detour),
+            Err(Stop::Absent(absence)) => Found::Nothing(absence),
+            Err(Stop::Failed(error)) => return Ok(Err(report_failure(key.subject(), &error))),
+            Err(Stop::Deferred(deferred)) => return Err(deferred),
         };
-        let Resolver { realms, evidence, .. } = search.resolver;
+        let Resolver { realms, dependencies, .. } = search.resolver;
         let renewals = self
             .previous
             .as_ref()
             .map_or(0, |entry| entry.renewals.saturating_add(self.is_check.into()));
 
-        Ok(Ok(Fact::Entry(Entry::new(found, realms, evidence, renewals), search.open_files)))
+        Ok(Ok(Resolution::Entry(Entry::new(found, realms, dependencies, renewals), search.open_files)))
     }
 }
 
@@ -74,7 +74,7 @@ pub(super) struct Search<'a> {
 }
 
 impl Search<'_> {
-    fn find(&mut self) -> Result<Found, Halt> {
+    fn find(&mut self) -> Result<Found, Stop> {
         let path = self.key.subject();
         let (parent, name) =
             path.split_at(memchr::memrchr(b'/', path).map_or(0, |slash| slash + 1));
@@ -82,7 +82,7 @@ impl Search<'_> {
             return Ok(Found::SlashMissing);
         }
         let directory =
-            self.resolver.directory(parent).inspect_err(|halt| self.report(parent, Err(halt)))?;
+            self.resolver.directory(parent).inspect_err(|stop| self.report(parent, Err(stop)))?;
 
         if let Kind::Listing(view) = self.key.kind() {
             if memory_is_tight(self.lookup.cache_size) && !self.lookup.is_check {
@@ -93,25 +93,25 @@ impl Search<'_> {
                 .into());
             }
             let page = view.render(path, list::items(&mut self.resolver, &directory, path)?);
-            let stamp = Stamp { len: page.len() as u64, ..Stamp::default() };
+            let stamp = FileStat { len: page.len() as u64, ..FileStat::default() };
             return self.assemble(Loaded::in_memory(Tagged::in_memory(page, stamp)), path, None);
         }
         if name.is_empty() {
             self.resolver.guard(&directory, &directory.real);
             for index in &self.resolver.mount.index {
                 match self.try_file(&directory, &[parent, index.as_bytes()].concat()) {
-                    Ok(Found::SlashMissing) | Err(Halt::Absent(Absence::NoSuchFile)) => {}
+                    Ok(Found::SlashMissing) | Err(Stop::Absent(Absence::NoSuchFile)) => {}
                     outcome => return outcome,
                 }
             }
             return Ok(Found::Directory);
         }
         match self.try_file(&directory, path) {
-            first @ (Ok(Found::SlashMissing) | Err(Halt::Absent(Absence::NoSuchFile)))
+            first @ (Ok(Found::SlashMissing) | Err(Stop::Absent(Absence::NoSuchFile)))
                 if self.resolver.site.config.clean_urls && self.key.kind() == Kind::Page =>
             {
                 match self.try_file(&directory, &[path, b".html"].concat()) {
-                    Ok(Found::SlashMissing) | Err(Halt::Absent(Absence::NoSuchFile)) => first,
+                    Ok(Found::SlashMissing) | Err(Stop::Absent(Absence::NoSuchFile)) => first,
                     outcome => outcome,
                 }
             }
@@ -119,7 +119,7 @@ impl Search<'_> {
         }
     }
 
-    fn try_file(&mut self, directory: &Directory, path: &[u8]) -> Result<Found, Halt> {
+    fn try_file(&mut self, directory: &Directory, path: &[u8]) -> Result<Found, Stop> {
         match self.load(directory, path, None)? {
             Some(plain) => self.assemble(plain, path, Some(directory)),
             None => Ok(Found::SlashMissing),
@@ -132,7 +132,7 @@ impl Search<'_> {
         directory: &Directory,
         path: &[u8],
         as_: Option<Encoding>,
-    ) -> Result<Option<Loaded>, Halt> {
+    ) -> Result<Option<Loaded>, Stop> {
         let name = path.rsplit(|&byte| byte == b'/').next().unwrap_or(path);
         let known = self.previous.filter(|it| it.stamps_hold).and_then(|it| match as_ {
             None => Some(&*it.file.plain),
@@ -141,7 +141,7 @@ impl Search<'_> {
             }
         });
         let sighted = self.resolver.open(directory, name).and_then(|opened| {
-            let may_read_first = known.is_none() && self.resolver.seat.is_on_plain_storage();
+            let may_read_first = known.is_none() && self.resolver.permit.is_on_plain_storage();
             let small_len = may_read_first.then_some(&directory.small_file_len);
             opened.map_or(Ok(None), |opened| Sighted::new(opened, small_len))
         });
@@ -157,8 +157,8 @@ impl Search<'_> {
     }
 
     /// Tells the operator of a refused link, and `explain` of everything.
-    fn report(&self, path: &[u8], outcome: Result<Option<&std::path::Path>, &Halt>) {
-        if let Err(Halt::Absent(absence @ (Absence::LinkLeavesRoot | Absence::LinksDenied))) =
+    fn report(&self, path: &[u8], outcome: Result<Option<&std::path::Path>, &Stop>) {
+        if let Err(Stop::Absent(absence @ (Absence::LinkLeavesRoot | Absence::LinksDenied))) =
             outcome
         {
             events::warn_sparingly(
@@ -169,9 +169,9 @@ impl Search<'_> {
         self.trace(path, || match outcome {
             Ok(Some(real)) => format!("found {}", Escaped::path(real)),
             Ok(None) => "it is a directory".to_owned(),
-            Err(Halt::Absent(absence)) => absence.reason().to_owned(),
-            Err(Halt::Failed(error)) => error.to_string(),
-            Err(Halt::Detour(_)) => "its storage is busy".to_owned(),
+            Err(Stop::Absent(absence)) => absence.reason().to_owned(),
+            Err(Stop::Failed(error)) => error.to_string(),
+            Err(Stop::Deferred(_)) => "its storage is busy".to_owned(),
         });
     }
 

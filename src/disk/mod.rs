@@ -1,4 +1,4 @@
-//! Everything that can block. It runs on workers only: each call on storage needs a [`Seat`], and only a pool thread
+//! Everything that can block. It runs on workers only: each call on storage needs a [`IoPermit`], and only a pool thread
 //! can get one.
 
 #![allow(
@@ -11,7 +11,7 @@ mod assemble;
 mod budget;
 mod compress;
 mod directories;
-mod gate;
+mod scheduler;
 mod lanes;
 mod list;
 mod load;
@@ -20,7 +20,7 @@ mod mounts;
 mod resolve;
 mod roster;
 mod siblings;
-mod snapshots;
+mod memfds;
 pub mod transfer;
 mod twins;
 mod watch;
@@ -33,9 +33,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-pub use compress::Polish;
-pub use gate::Occupancy;
-use gate::{Detour, Gate, Seat};
+pub use compress::Recompress;
+pub use scheduler::WorkerUsage;
+use scheduler::{Deferred, IoScheduler, IoPermit};
 use lanes::Class;
 pub use lookup::Lookup;
 
@@ -43,21 +43,21 @@ use crate::clock::Moment;
 use crate::config::Config;
 use crate::http::StatusCode;
 use crate::pool::{self, Pool, Promise, Stopwatch, Worker};
-use crate::site::entry::{Absence, Answer, Fact, Representation};
+use crate::site::entry::{Absence, Answer, Resolution, Representation};
 use crate::site::key::Kind;
-use crate::site::{Question, auth};
+use crate::site::{Query, auth};
 use crate::sys;
 
 /// What a worker can be asked to do.
 pub enum Job {
     Lookup(Lookup),
-    Password(Question),
+    Password(Query),
     Send(transfer::Send),
     Read(transfer::Read),
-    Polish(Polish),
+    Recompress(Recompress),
     Close(Option<std::fs::File>, PathBuf),
     /// Lets go of old directories. The worker then looks for tasks that were set aside, as after any job.
-    Tidy,
+    Sweep,
 }
 
 #[derive(Clone)]
@@ -65,7 +65,7 @@ pub enum Output {
     Answer(Answer),
     Sent(transfer::Sent),
     Read(Vec<bytes::Bytes>),
-    Polished(Arc<Representation>),
+    Recompressed(Arc<Representation>),
     /// The job failed, or has nothing to report.
     Nothing,
 }
@@ -78,21 +78,21 @@ pub struct Task {
 }
 
 /// Why a step on storage did not finish.
-enum Halt {
+enum Stop {
     Absent(Absence),
     Failed(io::Error),
-    Detour(Detour),
+    Deferred(Deferred),
 }
 
-impl From<io::Error> for Halt {
+impl From<io::Error> for Stop {
     fn from(error: io::Error) -> Self {
         Self::Failed(error)
     }
 }
 
-impl From<Detour> for Halt {
-    fn from(detour: Detour) -> Self {
-        Self::Detour(detour)
+impl From<Deferred> for Stop {
+    fn from(deferred: Deferred) -> Self {
+        Self::Deferred(deferred)
     }
 }
 
@@ -102,12 +102,12 @@ pub struct Storage {
     /// Counted at start, since counting reads files.
     pub cores: usize,
     pub watcher: watch::Watcher,
-    gate: Gate,
+    scheduler: IoScheduler,
     directories: directories::Directories,
     rosters: roster::Rosters,
-    is_tidying: AtomicBool,
+    is_sweeping: AtomicBool,
     budget: budget::Budget,
-    snapshots: snapshots::Snapshots,
+    memfds: memfds::Memfds,
     twins: twins::Twins,
 }
 
@@ -119,12 +119,12 @@ impl Storage {
             pool: builder.on_start(sys::schedule_as_batch).build()?,
             cores,
             watcher: watch::Watcher::new(),
-            gate: Gate::new(config.workers, cores, config.queue),
+            scheduler: IoScheduler::new(config.workers, cores, config.queue),
             directories: directories::Directories::new((descriptor_limit / 32).min(4096)),
             rosters: roster::Rosters::default(),
-            is_tidying: AtomicBool::new(false),
+            is_sweeping: AtomicBool::new(false),
             budget: budget::Budget::new(cores, config.workers),
-            snapshots: snapshots::Snapshots::new(descriptor_limit / 32),
+            memfds: memfds::Memfds::new(descriptor_limit / 32),
             twins: twins::Twins::new(),
         }))
     }
@@ -140,19 +140,19 @@ impl Storage {
 
     /// Has a priority event whenever something is mounted or unmounted; then call [`Self::mounts_changed`].
     pub fn mount_events(&self) -> Option<BorrowedFd<'_>> {
-        self.gate.mount_table().map(AsFd::as_fd)
+        self.scheduler.mount_table().map(AsFd::as_fd)
     }
 
     pub fn mounts_changed(&self) {
-        self.gate.mounts_changed();
+        self.scheduler.mounts_changed();
     }
 
     /// Call this a few times a second, off the loop. Reports stuck storage and drops tasks that nobody waits for.
-    pub fn patrol(self: &Arc<Self>, stuck_after: Duration) {
-        let has_work = self.gate.patrol(Moment::now(), stuck_after) || !self.directories.is_empty();
+    pub fn monitor(self: &Arc<Self>, stuck_after: Duration) {
+        let has_work = self.scheduler.monitor(Moment::now(), stuck_after) || !self.directories.is_empty();
         // One at a time, or they would pile up while every worker is stuck.
-        if has_work && !self.is_tidying.swap(true, Ordering::Relaxed) {
-            self.post([Task::new(Job::Tidy, None)]);
+        if has_work && !self.is_sweeping.swap(true, Ordering::Relaxed) {
+            self.post([Task::new(Job::Sweep, None)]);
         }
     }
 
@@ -161,21 +161,21 @@ impl Storage {
         self.budget.is_nearly_full()
     }
 
-    pub fn occupancy(&self, now: Moment) -> Occupancy {
-        self.gate.occupancy(now)
+    pub fn usage(&self, now: Moment) -> WorkerUsage {
+        self.scheduler.usage(now)
     }
 
-    /// Runs a task, and then any that were set aside for the seat that it frees.
+    /// Runs a task, and then any that were set aside for the permit that it frees.
     fn work(self: &Arc<Self>, task: Task) {
-        let seat =
-            self.gate.seat(Worker::current().expect("tasks run on the pool"), task.job.class());
+        let permit =
+            self.scheduler.permit(Worker::current().expect("tasks run on the pool"), task.job.class());
         let mut next = Some(task);
         while let Some(mut task) = next {
             let stopwatch = task.posted.map(|posted| self.pool.stopwatch(posted));
             let outcome = match task.is_abandoned() {
                 true => Ok(Output::Nothing),
-                // A panic must not leak the seat.
-                false => catch_unwind(AssertUnwindSafe(|| task.job.run(self, &seat)))
+                // A panic must not leak the permit.
+                false => catch_unwind(AssertUnwindSafe(|| task.job.run(self, &permit)))
                     .unwrap_or(Ok(Output::Nothing)),
             };
             match outcome {
@@ -183,13 +183,13 @@ impl Storage {
                     stopwatch.into_iter().for_each(Stopwatch::stop);
                     task.complete(output);
                 }
-                Err(detour) => {
-                    if let Err(refused) = self.gate.set_aside(task, detour) {
+                Err(deferred) => {
+                    if let Err(refused) = self.scheduler.defer(task, deferred) {
                         refused.complete(Output::Answer(Err(StatusCode::SERVICE_UNAVAILABLE)));
                     }
                 }
             }
-            next = seat.pass_on();
+            next = permit.release();
         }
     }
 }
@@ -219,10 +219,10 @@ impl Task {
 }
 
 impl Job {
-    /// The job that answers a question.
+    /// The job that answers a query.
     pub fn answering(lookup: Lookup) -> Self {
-        match lookup.question.key.borrowed().kind() {
-            Kind::Password(_) => Self::Password(lookup.question),
+        match lookup.query.key.borrowed().kind() {
+            Kind::Password(_) => Self::Password(lookup.query),
             _ => Self::Lookup(lookup),
         }
     }
@@ -230,45 +230,45 @@ impl Job {
     fn class(&self) -> Class {
         match self {
             Self::Lookup(lookup)
-                if matches!(lookup.question.key.borrowed().kind(), Kind::Listing(_)) =>
+                if matches!(lookup.query.key.borrowed().kind(), Kind::Listing(_)) =>
             {
                 Class::Listing
             }
-            Self::Lookup(Lookup { is_check: true, .. }) | Self::Close(..) | Self::Tidy => {
-                Class::Upkeep
+            Self::Lookup(Lookup { is_check: true, .. }) | Self::Close(..) | Self::Sweep => {
+                Class::Revalidation
             }
             Self::Lookup(_) => Class::Lookup,
-            Self::Send(_) | Self::Read(_) | Self::Polish(_) => Class::Bulk,
+            Self::Send(_) | Self::Read(_) | Self::Recompress(_) => Class::Bulk,
             Self::Password(_) => Class::Password,
         }
     }
 
-    /// After a detour the job is run again from its start.
-    fn run(&mut self, storage: &Arc<Storage>, seat: &Seat<'_>) -> Result<Output, Detour> {
+    /// After a deferred the job is run again from its start.
+    fn run(&mut self, storage: &Arc<Storage>, permit: &IoPermit<'_>) -> Result<Output, Deferred> {
         Ok(match self {
-            Self::Lookup(lookup) => Output::Answer(lookup.run(storage, seat)?),
-            Self::Password(Question { site, key, .. }) => {
-                seat.enter_compute()?;
+            Self::Lookup(lookup) => Output::Answer(lookup.run(storage, permit)?),
+            Self::Password(Query { site, key, .. }) => {
+                permit.enter_compute()?;
                 let Kind::Password(realm) = key.borrowed().kind() else {
                     return Ok(Output::Nothing);
                 };
                 let is_right =
                     auth::verify(&site.config.realms[usize::from(realm)], key.borrowed().subject());
-                Output::Answer(Ok(Fact::PasswordIsRight(is_right)))
+                Output::Answer(Ok(Resolution::PasswordIsRight(is_right)))
             }
-            Self::Send(send) => send.run(seat)?.map_or(Output::Nothing, Output::Sent),
-            Self::Read(read) => read.run(seat)?.map_or(Output::Nothing, Output::Read),
-            Self::Polish(polish) => {
-                polish.run(storage, seat)?.map_or(Output::Nothing, Output::Polished)
+            Self::Send(send) => send.run(permit)?.map_or(Output::Nothing, Output::Sent),
+            Self::Read(read) => read.run(permit)?.map_or(Output::Nothing, Output::Read),
+            Self::Recompress(recompress) => {
+                recompress.run(storage, permit)?.map_or(Output::Nothing, Output::Recompressed)
             }
             Self::Close(fd, path) => {
-                seat.enter(path)?;
+                permit.enter(path)?;
                 *fd = None;
                 Output::Nothing
             }
-            Self::Tidy => {
+            Self::Sweep => {
                 storage.directories.forget_old(Moment::now());
-                storage.is_tidying.store(false, Ordering::Relaxed);
+                storage.is_sweeping.store(false, Ordering::Relaxed);
                 Output::Nothing
             }
         })

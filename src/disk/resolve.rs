@@ -2,7 +2,7 @@
 //!
 //! We follow links ourselves, one name at a time, and end with a path that has none. That path is checked against the
 //! root, and the kernel opens it only if it still has no link, so no race leads outside. On the way, each directory is
-//! watched before it is read, and each name goes into the evidence.
+//! watched before it is read, and each name goes into the dependencies.
 
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File, Metadata};
@@ -16,14 +16,14 @@ use std::time::Duration;
 use smallvec::SmallVec;
 
 use super::directories::{Directory, DirectoryKey};
-use super::gate::Seat;
+use super::scheduler::IoPermit;
 use super::watch::Interest;
-use super::{Halt, Lookup, Storage};
+use super::{Stop, Lookup, Storage};
 use crate::clock::Moment;
 use crate::config::{Mount, Symlinks};
 use crate::site::Site;
 use crate::site::auth::Realms;
-use crate::site::changes::{Changes, Evidence, Slot};
+use crate::site::changes::{Changes, Dependencies, Slot};
 use crate::site::entry::Absence;
 use crate::site::freshness;
 use crate::sys;
@@ -46,10 +46,10 @@ pub struct Opened {
 /// The walks of one look-up, and what they relied on.
 pub struct Resolver<'a> {
     pub storage: &'a Arc<Storage>,
-    pub seat: &'a Seat<'a>,
+    pub permit: &'a IoPermit<'a>,
     pub site: &'a Site,
     pub mount: &'a Mount,
-    pub evidence: Evidence,
+    pub dependencies: Dependencies,
     /// Those that guard anything that was tried, present or not.
     pub realms: Realms,
     began: Moment,
@@ -57,18 +57,18 @@ pub struct Resolver<'a> {
 }
 
 impl<'a> Resolver<'a> {
-    pub fn new(storage: &'a Arc<Storage>, seat: &'a Seat<'a>, lookup: &'a Lookup) -> Self {
-        let (site, path) = (&*lookup.question.site, lookup.question.key.borrowed().subject());
+    pub fn new(storage: &'a Arc<Storage>, permit: &'a IoPermit<'a>, lookup: &'a Lookup) -> Self {
+        let (site, path) = (&*lookup.query.site, lookup.query.key.borrowed().subject());
         let began = Moment::lately();
         let max_directory_age = freshness::max_directory_age(lookup.previous.as_deref(), began);
-        let (evidence, realms) =
+        let (dependencies, realms) =
             (storage.watcher.changes.begin(began), Realms::guarding(&site.config, path));
         Self {
             storage,
-            seat,
+            permit,
             site,
             mount: site.mount_for(path).0,
-            evidence,
+            dependencies,
             realms,
             began,
             max_directory_age,
@@ -76,18 +76,18 @@ impl<'a> Resolver<'a> {
     }
 
     /// Opens a name in a directory, whatever it is. `None` for a directory that could not be opened.
-    pub fn open(&mut self, directory: &Directory, name: &[u8]) -> Result<Option<Opened>, Halt> {
+    pub fn open(&mut self, directory: &Directory, name: &[u8]) -> Result<Option<Opened>, Stop> {
         let (mut real, slot) = self.try_name(directory, name);
         if directory.lacks(slot, self.changes()) {
-            return Err(Halt::Absent(Absence::NoSuchFile));
+            return Err(Stop::Absent(Absence::NoSuchFile));
         }
-        self.seat.enter(&real)?;
+        self.permit.enter(&real)?;
         let mut opened = match &directory.handle {
             Some(handle) => sys::open_in(handle.as_fd(), OsStr::from_bytes(name)),
             None => sys::open_without_links(&real),
         };
         if opened.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::NotFound) {
-            directory.count_miss(self.seat, self.changes())?;
+            directory.count_miss(self.permit, self.changes())?;
         }
         // A directory that cannot be read may still be entered.
         if opened
@@ -107,7 +107,7 @@ impl<'a> Resolver<'a> {
     }
 
     /// The directory at a URL path that starts with the mount's prefix and ends in a slash.
-    pub fn directory(&mut self, path: &[u8]) -> Result<Arc<Directory>, Halt> {
+    pub fn directory(&mut self, path: &[u8]) -> Result<Arc<Directory>, Stop> {
         let mut key = DirectoryKey::from_slice(&self.site.id().to_le_bytes());
         key.extend_from_slice(path);
         if let Some(directory) = self.recall(&key) {
@@ -126,13 +126,13 @@ impl<'a> Resolver<'a> {
         Ok(directory)
     }
 
-    /// Makes the evidence cover every name in the directory.
+    /// Makes the dependencies cover every name in the directory.
     pub fn rely_on_all(&mut self, directory: &Directory) {
-        self.evidence.slots.extend(directory.watch.map(Slot::of_any));
+        self.dependencies.slots.extend(directory.watch.map(Slot::of_any));
     }
 
     /// Where one name of the URL leads, which must be inside the root unless the site says otherwise.
-    pub fn step(&mut self, directory: &Directory, name: &[u8]) -> Result<Reached, Halt> {
+    pub fn step(&mut self, directory: &Directory, name: &[u8]) -> Result<Reached, Stop> {
         let (mut real, mut links) = (directory.real.clone(), Vec::new());
         let reached = self.follow(
             &mut real,
@@ -150,7 +150,7 @@ impl<'a> Resolver<'a> {
         self.guard(directory, &real);
         match reached {
             // Whether it exists out there is none of the client's business.
-            Ok(_) | Err(Halt::Absent(_)) if has_left => Err(Halt::Absent(Absence::LinkLeavesRoot)),
+            Ok(_) | Err(Stop::Absent(_)) if has_left => Err(Stop::Absent(Absence::LinkLeavesRoot)),
             reached => Ok(Reached { real, metadata: reached?, link_realms }),
         }
     }
@@ -161,7 +161,7 @@ impl<'a> Resolver<'a> {
             self.realms.union(directory.link_realms).union(self.realms_at(directory, real));
     }
 
-    /// Adds a name to the evidence and its realms to ours, whether or not it exists. Returns its path and its slot.
+    /// Adds a name to the dependencies and its realms to ours, whether or not it exists. Returns its path and its slot.
     fn try_name(&mut self, directory: &Directory, name: &[u8]) -> (PathBuf, Option<Slot>) {
         let real = child(&directory.real, name);
         self.guard(directory, &real);
@@ -200,19 +200,19 @@ impl<'a> Resolver<'a> {
         parent: &Directory,
         name: &[u8],
         key: &[u8],
-    ) -> Result<Arc<Directory>, Halt> {
+    ) -> Result<Arc<Directory>, Stop> {
         if parent.lacks(parent.watch.map(|watch| Slot::of(watch, name)), self.changes()) {
             self.try_name(parent, name);
-            return Err(Halt::Absent(Absence::NoSuchFile));
+            return Err(Stop::Absent(Absence::NoSuchFile));
         }
         let realms = self.realms;
         let reached = self.step(parent, name);
-        if let Err(Halt::Absent(Absence::NoSuchFile)) = reached {
-            parent.count_miss(self.seat, self.changes())?;
+        if let Err(Stop::Absent(Absence::NoSuchFile)) = reached {
+            parent.count_miss(self.permit, self.changes())?;
         }
         let Reached { real, metadata, link_realms } = reached?;
         if !metadata.is_dir() {
-            return Err(Halt::Absent(Absence::NoSuchFile));
+            return Err(Stop::Absent(Absence::NoSuchFile));
         }
         // A nested realm replaces the outer one, so the directories on the way add none.
         self.realms = realms;
@@ -224,10 +224,10 @@ impl<'a> Resolver<'a> {
         ))
     }
 
-    fn walk_to_root(&mut self, key: &[u8]) -> Result<Arc<Directory>, Halt> {
+    fn walk_to_root(&mut self, key: &[u8]) -> Result<Arc<Directory>, Stop> {
         let mut real = PathBuf::from("/");
         if !self.follow(&mut real, &self.mount.root, Interest::Names, &mut Vec::new())?.is_dir() {
-            return Err(Halt::Absent(Absence::NoSuchFile));
+            return Err(Stop::Absent(Absence::NoSuchFile));
         }
         let root = Arc::from(&*real);
         Ok(self.remember(key, real, root, Realms::default()))
@@ -240,11 +240,11 @@ impl<'a> Resolver<'a> {
         path: &Path,
         interest: Interest,
         links: &mut Vec<PathBuf>,
-    ) -> Result<Metadata, Halt> {
+    ) -> Result<Metadata, Stop> {
         let is_above_root = interest == Interest::Names;
-        let seat = self.seat;
+        let permit = self.permit;
         let enter =
-            |real: &Path| if is_above_root { seat.enter_root(real) } else { seat.enter(real) };
+            |real: &Path| if is_above_root { permit.enter_root(real) } else { permit.enter(real) };
         let mut pending: Vec<OsString> = path.iter().rev().map(OsStr::to_owned).collect();
         loop {
             match pending.pop() {
@@ -252,7 +252,7 @@ impl<'a> Resolver<'a> {
                 Some(name) if name == "/" => *real = name.into(),
                 Some(name) if name != "." => {
                     enter(real)?;
-                    let watch = self.storage.watcher.watch(self.seat, real, interest);
+                    let watch = self.storage.watcher.watch(self.permit, real, interest);
                     self.rely_on(watch, name.as_bytes());
                     real.push(name);
                 }
@@ -263,9 +263,9 @@ impl<'a> Resolver<'a> {
             if metadata.is_symlink() {
                 links.push(real.clone());
                 if !is_above_root && matches!(self.mount.symlinks, Symlinks::Deny) {
-                    return Err(Halt::Absent(Absence::LinksDenied));
+                    return Err(Stop::Absent(Absence::LinksDenied));
                 } else if links.len() > MAX_LINKS {
-                    return Err(Halt::Absent(Absence::NoSuchFile));
+                    return Err(Stop::Absent(Absence::NoSuchFile));
                 }
                 pending.extend(
                     fs::read_link(&*real).map_err(classify)?.iter().rev().map(OsStr::to_owned),
@@ -274,13 +274,13 @@ impl<'a> Resolver<'a> {
             } else if pending.is_empty() {
                 return Ok(metadata);
             } else if !metadata.is_dir() {
-                return Err(Halt::Absent(Absence::NoSuchFile));
+                return Err(Stop::Absent(Absence::NoSuchFile));
             }
         }
     }
 
     fn rely_on(&mut self, watch: Option<i32>, name: &[u8]) -> Option<Slot> {
-        watch.map(|watch| Slot::of(watch, name)).inspect(|&slot| self.evidence.slots.push(slot))
+        watch.map(|watch| Slot::of(watch, name)).inspect(|&slot| self.dependencies.slots.push(slot))
     }
 
     fn recall(&mut self, key: &[u8]) -> Option<Arc<Directory>> {
@@ -290,10 +290,10 @@ impl<'a> Resolver<'a> {
             self.began,
             self.max_directory_age,
         )?;
-        let evidence = &directory.evidence;
-        // Directories are walked to before anything else, and this one's evidence covers the whole way here.
-        self.evidence.slots = SmallVec::from_slice(&evidence.slots);
-        self.evidence.checked = evidence.checked.min(self.began);
+        let dependencies = &directory.dependencies;
+        // Directories are walked to before anything else, and this one's dependencies covers the whole way here.
+        self.dependencies.slots = SmallVec::from_slice(&dependencies.slots);
+        self.dependencies.checked = dependencies.checked.min(self.began);
         Some(directory)
     }
 
@@ -304,7 +304,7 @@ impl<'a> Resolver<'a> {
         root: Arc<Path>,
         link_realms: Realms,
     ) -> Arc<Directory> {
-        let watch = self.storage.watcher.watch(self.seat, &real, Interest::Contents);
+        let watch = self.storage.watcher.watch(self.permit, &real, Interest::Contents);
         let directories = &self.storage.directories;
         let handle = directories
             .has_room_for_handle()
@@ -313,7 +313,7 @@ impl<'a> Resolver<'a> {
             .map(File::from);
         let roster = watch
             .zip(handle.as_ref())
-            .filter(|_| self.seat.is_on_plain_storage())
+            .filter(|_| self.permit.is_on_plain_storage())
             .and_then(|(watch, handle)| self.storage.rosters.of(watch, handle, self.began));
         let directory = Arc::new(Directory {
             real,
@@ -322,7 +322,7 @@ impl<'a> Resolver<'a> {
             watch,
             roster,
             small_file_len: 0.into(),
-            evidence: self.evidence.clone(),
+            dependencies: self.dependencies.clone(),
             link_realms,
         });
         directories.insert(key, &directory);
@@ -350,7 +350,7 @@ pub fn child(directory: &Path, name: &[u8]) -> PathBuf {
 }
 
 /// Only what proves that there is no file to serve counts as absent: a mirror deletes what a 404 says is gone.
-pub fn classify(error: io::Error) -> Halt {
+pub fn classify(error: io::Error) -> Stop {
     match error.raw_os_error() {
         // The last two are for names that this file system cannot hold.
         Some(
@@ -360,10 +360,10 @@ pub fn classify(error: io::Error) -> Halt {
             | libc::ELOOP
             | libc::EINVAL
             | libc::EILSEQ,
-        ) => Halt::Absent(Absence::NoSuchFile),
+        ) => Stop::Absent(Absence::NoSuchFile),
         // A socket, or a device that has no driver.
-        Some(libc::ENXIO) => Halt::Absent(Absence::NotARegularFile),
-        Some(libc::EACCES | libc::EPERM) => Halt::Absent(Absence::Unreadable),
-        _ => Halt::Failed(error),
+        Some(libc::ENXIO) => Stop::Absent(Absence::NotARegularFile),
+        Some(libc::EACCES | libc::EPERM) => Stop::Absent(Absence::Unreadable),
+        _ => Stop::Failed(error),
     }
 }

@@ -18,7 +18,7 @@ use super::load;
 use super::resolve::child;
 use crate::clock::Moment;
 use crate::site::changes::{Changes, Slot};
-use crate::site::content::Stamp;
+use crate::site::content::FileStat;
 
 /// About what it takes to repay the reading of a large directory.
 const MISSES_BEFORE_READING: u32 = 64;
@@ -59,7 +59,7 @@ impl Rosters {
 
 pub struct Roster {
     watch: i32,
-    stamp: Stamp,
+    stamp: FileStat,
     made: Moment,
     misses: AtomicU32,
     /// With the epoch before they were read.
@@ -70,7 +70,7 @@ impl Roster {
     pub fn lacks(&self, name: Slot, changes: &Changes) -> bool {
         let (word, bit) = place(name);
         self.names.get().is_some_and(|(bits, epoch)| {
-            bits[word] & bit == 0 && changes.spared_since(*epoch, &[name])
+            bits[word] & bit == 0 && changes.is_unchanged_since(*epoch, &[name])
         })
     }
 

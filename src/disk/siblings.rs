@@ -2,7 +2,7 @@
 
 use std::io::{self, BufRead, BufReader, Read};
 
-use super::Halt;
+use super::Stop;
 use super::directories::Directory;
 use super::load::{Loaded, PieceReader};
 use super::lookup::Search;
@@ -21,7 +21,7 @@ impl Search<'_> {
         path: &[u8],
         source: &Loaded,
         encoding: Encoding,
-    ) -> Result<Option<Loaded>, Halt> {
+    ) -> Result<Option<Loaded>, Stop> {
         let path = [path, encoding.suffix().as_bytes()].concat();
         let source_realms = self.resolver.realms;
         let loaded = self.load(directory, &path, Some(encoding));
@@ -29,8 +29,8 @@ impl Search<'_> {
             !source_realms.includes(std::mem::replace(&mut self.resolver.realms, source_realms));
         let sibling = match loaded {
             Ok(Some(sibling)) if !is_guarded_more => sibling,
-            Ok(_) | Err(Halt::Absent(_)) => return Ok(None),
-            Err(halt) => return Err(halt),
+            Ok(_) | Err(Stop::Absent(_)) => return Ok(None),
+            Err(stop) => return Err(stop),
         };
 
         // An older one is usually left from the last build, but a checkout or a copy writes files in any order.
@@ -42,7 +42,7 @@ impl Search<'_> {
         });
         let reader = |loaded: &Loaded| PieceReader {
             rest: loaded.content.clone(),
-            seat: self.resolver.seat,
+            permit: self.resolver.permit,
         };
         let budget = &self.resolver.storage.budget;
         let compare = || decodes_to(reader(&sibling), encoding, reader(source)).unwrap_or(false);

@@ -14,7 +14,7 @@ use std::sync::atomic::Ordering;
 use bytes::Bytes;
 use socket2::Socket;
 
-use super::gate::{Detour, Seat};
+use super::scheduler::{Deferred, IoPermit};
 use super::load::{self, first_block_hash, short_read};
 use crate::observe::events::{self, Escaped, Topic};
 use crate::packet::sendfile_step;
@@ -34,8 +34,8 @@ pub struct Sent {
 }
 
 impl Send {
-    pub(super) fn run(&self, seat: &Seat<'_>) -> Result<Option<Sent>, Detour> {
-        seat.enter(&self.file.path)?;
+    pub(super) fn run(&self, permit: &IoPermit<'_>) -> Result<Option<Sent>, Deferred> {
+        permit.enter(&self.file.path)?;
         Ok(report(&self.file, check_version(&self.file).and_then(|()| self.send())))
     }
 
@@ -69,8 +69,8 @@ pub struct Read {
 }
 
 impl Read {
-    pub(super) fn run(&self, seat: &Seat<'_>) -> Result<Option<Vec<Bytes>>, Detour> {
-        seat.enter(&self.file.path)?;
+    pub(super) fn run(&self, permit: &IoPermit<'_>) -> Result<Option<Vec<Bytes>>, Deferred> {
+        permit.enter(&self.file.path)?;
         Ok(report(&self.file, self.read()))
     }
 

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use bytes::Bytes;
 
-use crate::site::content::{BLOCK, Content, Memory, Stamp};
+use crate::site::content::{BLOCK, Content, Memory, FileStat};
 use crate::site::head::{Tag, Tagged, quoted_hash};
 
 const SLOTS: usize = 251;
@@ -34,7 +34,7 @@ impl Twins {
     }
 
     /// The version that these bytes are.
-    pub fn version(&self, bytes: Vec<u8>, stamp: Stamp) -> Tagged {
+    pub fn version(&self, bytes: Vec<u8>, stamp: FileStat) -> Tagged {
         if bytes.len() <= BLOCK {
             return Tagged::in_memory(bytes, stamp);
         }
@@ -63,7 +63,7 @@ mod tests {
 
     #[test]
     fn only_equal_bytes_are_shared_and_only_while_they_are_held() {
-        let (twins, stamp) = (Twins::new(), Stamp::default());
+        let (twins, stamp) = (Twins::new(), FileStat::default());
         let old = vec![7; 2 * BLOCK];
         let new = [&old[1..], &[8]].concat();
         let [first, second, third] = [&old, &old, &new].map(|it| twins.version(it.clone(), stamp));

@@ -7,7 +7,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use super::gate::Seat;
+use super::scheduler::IoPermit;
 use crate::observe::events::{self, Topic};
 use crate::site::changes::{Changes, Slot};
 use crate::sys::Inotify;
@@ -77,7 +77,7 @@ impl Watcher {
     }
 
     /// Watch before you read. `None` if the kernel refuses, which leaves the directory to the timed check.
-    pub(super) fn watch(&self, _: &Seat<'_>, directory: &Path, interest: Interest) -> Option<i32> {
+    pub(super) fn watch(&self, _: &IoPermit<'_>, directory: &Path, interest: Interest) -> Option<i32> {
         let inotify = self.inotify.as_ref()?;
         let names = libc::IN_CREATE | libc::IN_DELETE | libc::IN_MOVE | libc::IN_ATTRIB;
         let contents = if interest == Interest::Contents { libc::IN_MODIFY } else { 0 };

@@ -4,7 +4,7 @@ use std::fmt::{Display, Write};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use crate::disk::Occupancy;
+use crate::disk::WorkerUsage;
 use crate::http::StatusCode;
 use crate::pool::{self, Stats};
 use crate::site::cache::Cache;
@@ -81,7 +81,7 @@ pub struct Readings<'a> {
     pub cache: &'a Cache,
     pub pool: Stats,
     pub cores: usize,
-    pub occupancy: Occupancy,
+    pub usage: WorkerUsage,
     pub connections: usize,
     pub dropped_log_lines: u64,
     pub is_draining: bool,
@@ -153,11 +153,11 @@ impl Readings<'_> {
     }
 
     fn workers(&self, page: &mut Page) {
-        let Self { pool, occupancy, .. } = self;
+        let Self { pool, usage, .. } = self;
         page.single(
             "queue_depth",
             "Tasks that wait for a worker.",
-            pool.queued + occupancy.set_aside,
+            pool.queued + usage.defer,
         );
         page.single("tasks_total", "Tasks that the loops have posted.", self.sum(|it| &it.tasks));
         page.single("tasks_sampled_total", "Tasks that were timed.", pool.sampled);
@@ -180,12 +180,12 @@ impl Readings<'_> {
         page.single(
             "workers_busy",
             "Workers that are running a task.",
-            occupancy.busy_for.iter().flatten().count(),
+            usage.busy_for.iter().flatten().count(),
         );
         page.single(
             "workers_stuck",
             "Workers that storage has not answered for long.",
-            occupancy.stuck,
+            usage.stuck,
         );
         if pool.sampled > 0 {
             let suggested = pool::sizing::measured_on(self.cores, pool.wait, pool.compute);
@@ -195,7 +195,7 @@ impl Readings<'_> {
                 suggested,
             );
         }
-        let ages = occupancy
+        let ages = usage
             .busy_for
             .iter()
             .map(|age| age.map_or(0.0, |age| age.as_secs_f64().max(1e-6)))

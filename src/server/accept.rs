@@ -8,7 +8,7 @@ use std::sync::{Mutex, PoisonError};
 
 use socket2::Socket;
 
-use super::desk::Client;
+use super::context::Client;
 use super::listen::{Listener, Service};
 use crate::config::Config;
 use crate::site::Channel;
@@ -16,7 +16,7 @@ use crate::site::Channel;
 /// The admin listener has its own few places, so that it answers when the server is full.
 const MAX_ADMIN_CONNECTIONS: usize = 64;
 
-pub struct Arrival {
+pub struct Incoming {
     pub socket: Socket,
     pub client: Client,
     pub pass: Pass,
@@ -72,7 +72,7 @@ impl Admission {
         own_loop: usize,
         may_hand_over: bool,
         config: &Config,
-    ) -> io::Result<Option<(usize, Arrival)>> {
+    ) -> io::Result<Option<(usize, Incoming)>> {
         let (socket, peer) = listener.socket.accept4(libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC)?;
         let client = Client {
             address: peer.as_socket().map(|peer| peer.ip().to_canonical()),
@@ -80,7 +80,7 @@ impl Admission {
         };
         if client.service == Service::Admin {
             self.admin.fetch_add(1, Ordering::Relaxed);
-            return Ok(Some((own_loop, Arrival { socket, client, pass: Pass::Admin })));
+            return Ok(Some((own_loop, Incoming { socket, client, pass: Pass::Admin })));
         }
         let mut pass = Pass::Public;
         if let (Some(limit), Some(address)) =
@@ -99,7 +99,7 @@ impl Admission {
         let others = if may_hand_over { 0..self.public.len() } else { 0..0 };
         let chosen = [own_loop].into_iter().chain(others).min_by_key(load).unwrap_or(own_loop);
         self.public[chosen].fetch_add(1, Ordering::Relaxed);
-        Ok(Some((chosen, Arrival { socket, client, pass })))
+        Ok(Some((chosen, Incoming { socket, client, pass })))
     }
 
     pub fn release(&self, own_loop: usize, client: Client, pass: Pass) {

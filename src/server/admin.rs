@@ -25,7 +25,7 @@ pub fn respond(request: &Request<'_>, shared: &Shared, now: Moment) -> Response 
             Response::plain(StatusCode::METHOD_NOT_ALLOWED, lines)
         }
         "/readyz" if is_draining => text(StatusCode::SERVICE_UNAVAILABLE, lines, "draining\n"),
-        "/readyz" if shared.storage.occupancy(now).root_is_stuck => {
+        "/readyz" if shared.storage.usage(now).root_is_stuck => {
             text(StatusCode::SERVICE_UNAVAILABLE, lines, "the root's storage is stuck\n")
         }
         "/healthz" | "/readyz" => text(StatusCode::OK, lines, "ok\n"),
@@ -35,7 +35,7 @@ pub fn respond(request: &Request<'_>, shared: &Shared, now: Moment) -> Response 
                 cache: &shared.cache,
                 pool: shared.storage.pool.stats(),
                 cores: shared.storage.cores,
-                occupancy: shared.storage.occupancy(now),
+                usage: shared.storage.usage(now),
                 connections: shared.admission.connections(),
                 dropped_log_lines: shared.dropped_log_lines(),
                 is_draining,

@@ -10,11 +10,11 @@ use std::time::Duration;
 use mio::unix::SourceFd;
 use mio::{Interest, Registry, Token};
 
-use super::accept::{Arrival, Pass};
-use super::desk::{Client, Desk};
+use super::accept::{Incoming, Pass};
+use super::context::{Client, LoopContext};
 use super::http1::Http1;
 use super::http2::Http2;
-use super::link::Link;
+use super::transport::Transport;
 use super::listen::{MAX_UNSENT, Service};
 use super::tls::{self, Tls};
 use crate::clock::Moment;
@@ -30,8 +30,8 @@ pub const TURN_BYTES: usize = 1 << 20;
 
 /// What a protocol works with during its turn.
 pub struct Turn<'a> {
-    pub link: &'a mut Link,
-    pub desk: &'a mut Desk,
+    pub transport: &'a mut Transport,
+    pub context: &'a mut LoopContext,
     pub client: Client,
     pub slot: usize,
     /// The loop's buffer for gathering output. It is empty between turns.
@@ -39,9 +39,9 @@ pub struct Turn<'a> {
 }
 
 impl Turn<'_> {
-    /// What to do when the link takes no more.
+    /// What to do when the transport takes no more.
     pub fn blocked(&self) -> io::Result<Next> {
-        self.link.retry_at(self.desk.now, self.desk.config().timeouts.send).map(Next::Until)
+        self.transport.retry_at(self.context.now, self.context.config().timeouts.send).map(Next::Until)
     }
 }
 
@@ -93,7 +93,7 @@ impl Spares {
 }
 
 pub struct Connection {
-    pub link: Link,
+    pub transport: Transport,
     pub client: Client,
     pub pass: Pass,
     /// When it must have a turn even without an event.
@@ -114,10 +114,10 @@ pub struct Scratch {
 }
 
 impl Connection {
-    pub fn new(Arrival { socket, client, pass }: Arrival, now: Moment) -> Self {
-        let (link, protocol) = (Link::new(socket, now), Protocol::New);
+    pub fn new(Incoming { socket, client, pass }: Incoming, now: Moment) -> Self {
+        let (transport, protocol) = (Transport::new(socket, now), Protocol::New);
         Self {
-            link,
+            transport,
             client,
             pass,
             wake_at: Moment::NEVER,
@@ -136,14 +136,14 @@ impl Connection {
             Protocol::Http2(http2) => http2.wants_input(),
         };
         // TLS can answer input by itself, so it too must be heard before it is fed.
-        has_room && self.link.is_readable() && (!self.link.has_output() || self.is_lingering())
+        has_room && self.transport.is_readable() && (!self.transport.has_output() || self.is_lingering())
     }
 
     /// Whether its next input costs a public-key operation.
     pub fn is_handshaking(&self) -> bool {
         self.client.service == Service::Files(Channel::Tls)
             && matches!(self.protocol, Protocol::New)
-            && self.link.tls.as_ref().is_none_or(|tls| tls.is_handshaking())
+            && self.transport.tls.as_ref().is_none_or(|tls| tls.is_handshaking())
     }
 
     fn is_lingering(&self) -> bool {
@@ -154,9 +154,9 @@ impl Connection {
     pub fn idle_since(&self, now: Moment) -> Option<Moment> {
         let after_grace = |since: Moment| (now >= since + GRACE).then_some(since);
         match &self.protocol {
-            _ if self.is_queued || self.link.has_output() => None,
-            Protocol::Idle => Some(self.link.active_at),
-            Protocol::New => after_grace(self.link.active_at),
+            _ if self.is_queued || self.transport.has_output() => None,
+            Protocol::Idle => Some(self.transport.active_at),
+            Protocol::New => after_grace(self.transport.active_at),
             Protocol::Lingering { since } => after_grace(*since),
             Protocol::Http1(http1) => after_grace(http1.reading_head_since()?),
             Protocol::Http2(http2) => after_grace(http2.idle_since()?),
@@ -168,21 +168,21 @@ impl Connection {
         &mut self,
         received: &[u8],
         slot: usize,
-        desk: &mut Desk,
+        context: &mut LoopContext,
         scratch: &mut Scratch,
     ) -> Next {
         // The kernel reports room only once there is a lot, so a slow client may have made some unannounced.
-        if desk.now >= self.wake_at && !self.is_sending_file() {
-            self.link.is_writable = true;
+        if context.now >= self.wake_at && !self.is_sending_file() {
+            self.transport.is_writable = true;
         }
-        match self.run(received, slot, desk, scratch) {
+        match self.run(received, slot, context, scratch) {
             Ok(Next::Until(_)) if self.can_read() => Next::Again,
             Ok(next) => next,
             Err(error) => {
                 events::debug(format_args!("closed a connection: {error}"));
                 if error.kind() == io::ErrorKind::TimedOut {
                     // A reset frees the kernel's buffers, which a close would keep for the stalled client.
-                    self.link.socket.set_linger(Some(Duration::ZERO)).ok();
+                    self.transport.socket.set_linger(Some(Duration::ZERO)).ok();
                 }
                 Next::Close
             }
@@ -190,38 +190,38 @@ impl Connection {
     }
 
     fn is_sending_file(&self) -> bool {
-        Arc::strong_count(&self.link.socket) > 1
+        Arc::strong_count(&self.transport.socket) > 1
     }
 
     fn run(
         &mut self,
         received: &[u8],
         slot: usize,
-        desk: &mut Desk,
+        context: &mut LoopContext,
         scratch: &mut Scratch,
     ) -> io::Result<Next> {
         if self.is_broken {
             return Ok(Next::Close);
         }
         if let Protocol::Lingering { since } = self.protocol {
-            return Ok(self.linger(since, !received.is_empty(), desk));
+            return Ok(self.linger(since, !received.is_empty(), context));
         }
         let is_tls = self.client.service == Service::Files(Channel::Tls);
-        if is_tls && self.link.tls.is_none() && !received.is_empty() {
+        if is_tls && self.transport.tls.is_none() && !received.is_empty() {
             if !tls::starts_handshake(received) {
-                self.link.socket.send(NOT_TLS)?;
-                return self.begin_lingering(desk);
+                self.transport.socket.send(NOT_TLS)?;
+                return self.begin_lingering(context);
             }
-            let config = desk.shared.tls.as_ref().ok_or(io::ErrorKind::Unsupported)?;
-            self.link.tls = Some(Box::new(Tls::new(config)?));
+            let config = context.shared.tls.as_ref().ok_or(io::ErrorKind::Unsupported)?;
+            self.transport.tls = Some(Box::new(Tls::new(config)?));
         }
-        let mut input = self.decrypt(received, &mut scratch.decrypted, desk.now)?;
+        let mut input = self.decrypt(received, &mut scratch.decrypted, context.now)?;
 
         let mut held;
         loop {
             let mut turn = Turn {
-                link: &mut self.link,
-                desk,
+                transport: &mut self.transport,
+                context,
                 client: self.client,
                 slot,
                 out: &mut scratch.out,
@@ -245,11 +245,11 @@ impl Connection {
             scratch.out.clear();
             match next? {
                 Next::Upgrade(preface) => {
-                    self.start_http2(desk.now);
+                    self.start_http2(context.now);
                     held = preface;
                     input = &held;
                 }
-                Next::LingerAndClose => return self.begin_lingering(desk),
+                Next::LingerAndClose => return self.begin_lingering(context),
                 next => return Ok(next),
             }
         }
@@ -261,37 +261,37 @@ impl Connection {
         plain: &'a mut Vec<u8>,
         now: Moment,
     ) -> io::Result<&'a [u8]> {
-        let Some(tls) = &mut self.link.tls else { return Ok(received) };
+        let Some(tls) = &mut self.transport.tls else { return Ok(received) };
         plain.clear();
         let has_ended = tls.decrypt(received, plain);
         if matches!(self.protocol, Protocol::New) && !tls.is_handshaking() && tls.chose_http2() {
             self.start_http2(now);
         }
         // After an error, this sends the alert that explains it.
-        if has_ended.inspect_err(|_| drop(self.link.flush_tls(now)))? {
-            self.link.end_input();
+        if has_ended.inspect_err(|_| drop(self.transport.flush_tls(now)))? {
+            self.transport.end_input();
         }
         Ok(plain)
     }
 
     fn start_http2(&mut self, now: Moment) {
-        self.link.socket.set_tcp_notsent_lowat(MAX_UNSENT).ok();
+        self.transport.socket.set_tcp_notsent_lowat(MAX_UNSENT).ok();
         self.protocol = Protocol::Http2(Box::new(Http2::new(now)));
     }
 
-    fn begin_lingering(&mut self, desk: &Desk) -> io::Result<Next> {
-        self.say_goodbye(desk.now);
-        self.link.socket.shutdown(Shutdown::Write)?;
-        self.protocol = Protocol::Lingering { since: desk.now };
-        Ok(self.linger(desk.now, true, desk))
+    fn begin_lingering(&mut self, context: &LoopContext) -> io::Result<Next> {
+        self.say_goodbye(context.now);
+        self.transport.socket.shutdown(Shutdown::Write)?;
+        self.protocol = Protocol::Lingering { since: context.now };
+        Ok(self.linger(context.now, true, context))
     }
 
-    fn linger(&mut self, since: Moment, has_heard: bool, desk: &Desk) -> Next {
+    fn linger(&mut self, since: Moment, has_heard: bool, context: &LoopContext) -> Next {
         if has_heard {
-            self.link.active_at = desk.now;
+            self.transport.active_at = context.now;
         }
-        match (self.link.active_at + LINGER_SILENCE).min(since + desk.config().timeouts.header) {
-            deadline if desk.now < deadline && !self.link.input_has_ended() => {
+        match (self.transport.active_at + LINGER_SILENCE).min(since + context.config().timeouts.header) {
+            deadline if context.now < deadline && !self.transport.input_has_ended() => {
                 Next::Until(deadline)
             }
             _ => Next::Close,
@@ -299,21 +299,21 @@ impl Connection {
     }
 
     fn say_goodbye(&mut self, now: Moment) {
-        if let Some(tls) = &mut self.link.tls {
+        if let Some(tls) = &mut self.transport.tls {
             tls.close();
-            self.link.flush_tls(now).ok();
+            self.transport.flush_tls(now).ok();
         }
     }
 
     /// Registers for the events that the connection now waits for. One that ends in its first turn never does.
     pub fn register(&mut self, registry: &Registry, slot: usize) -> io::Result<()> {
         let both = Interest::READABLE | Interest::WRITABLE;
-        let wanted = if self.link.is_writable {
+        let wanted = if self.transport.is_writable {
             self.registered.unwrap_or(Interest::READABLE)
         } else {
             both
         };
-        let source = &mut SourceFd(&self.link.socket.as_raw_fd());
+        let source = &mut SourceFd(&self.transport.socket.as_raw_fd());
         match self.registered.replace(wanted) {
             None => registry.register(source, Token(slot), wanted),
             Some(earlier) if earlier != wanted => registry.reregister(source, Token(slot), wanted),
@@ -321,22 +321,22 @@ impl Connection {
         }
     }
 
-    pub fn close(mut self, registry: &Registry, desk: &mut Desk) {
+    pub fn close(mut self, registry: &Registry, context: &mut LoopContext) {
         // Only a clean end is announced: without close_notify, a TLS client can tell that a body was cut.
         if matches!(self.protocol, Protocol::New | Protocol::Idle) && !self.is_broken {
-            self.say_goodbye(desk.now);
+            self.say_goodbye(context.now);
         }
         if self.is_sending_file() {
             // The worker keeps the descriptor open, perhaps for long.
-            registry.deregister(&mut SourceFd(&self.link.socket.as_raw_fd())).ok();
-            self.link.socket.shutdown(Shutdown::Both).ok();
+            registry.deregister(&mut SourceFd(&self.transport.socket.as_raw_fd())).ok();
+            self.transport.socket.shutdown(Shutdown::Both).ok();
         }
         match self.protocol {
-            Protocol::Http1(http1) => http1.abandon(desk),
-            Protocol::Http2(http2) => http2.abandon(desk),
+            Protocol::Http1(http1) => http1.abandon(context),
+            Protocol::Http2(http2) => http2.abandon(context),
             _ => {}
         }
-        desk.shared.admission.release(desk.loop_index, self.client, self.pass);
+        context.shared.admission.release(context.loop_index, self.client, self.pass);
     }
 }
 

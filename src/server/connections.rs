@@ -56,7 +56,7 @@ impl Connections {
 
     pub fn note(&mut self, slot: usize, event: &mio::event::Event) {
         if let Some(connection) = self.slots.get_mut(slot) {
-            connection.link.note(event);
+            connection.transport.note(event);
             connection.is_broken |= event.is_error();
             self.wake(slot);
         }

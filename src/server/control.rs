@@ -1,4 +1,4 @@
-//! The main thread's work: signals, the patrol for stuck storage, and the steps of a shutdown. It never blocks on a file.
+//! The main thread's work: signals, the monitor for stuck storage, and the steps of a shutdown. It never blocks on a file.
 
 use std::io;
 use std::process::ExitCode;
@@ -11,14 +11,14 @@ use sd_notify::NotifyState;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGXFSZ};
 use signal_hook_mio::v1_0::Signals;
 
-use super::reload::Chore;
+use super::reload::Command;
 use super::shared::{Message, Shared};
 use crate::clock::Moment;
 use crate::observe::events;
 use crate::observe::metrics::Counters;
 use crate::sys;
 
-const PATROL_EVERY: Duration = Duration::from_millis(250);
+const MONITOR_EVERY: Duration = Duration::from_millis(250);
 /// Storage that has not answered a call in this time, or in the disk timeout, counts as stuck.
 const STUCK_AFTER: Duration = Duration::from_secs(2);
 /// How long the loops get to close their sockets. A process with a stuck worker can outlive its exit, and keep them.
@@ -37,9 +37,9 @@ struct Loops {
 }
 
 /// Held by a loop's thread. Tells the main thread when that loop ends, for whatever reason.
-pub struct Alarm(Arc<Loops>);
+pub struct ExitGuard(Arc<Loops>);
 
-impl Drop for Alarm {
+impl Drop for ExitGuard {
     fn drop(&mut self) {
         self.0.running.fetch_sub(1, Ordering::Release);
         self.0.waker.wake().ok();
@@ -68,22 +68,22 @@ impl Control {
         Ok(Self { poll, signals, loops })
     }
 
-    pub fn alarm(&self) -> Alarm {
+    pub fn exit_guard(&self) -> ExitGuard {
         self.loops.running.fetch_add(1, Ordering::Relaxed);
-        Alarm(Arc::clone(&self.loops))
+        ExitGuard(Arc::clone(&self.loops))
     }
 
     pub fn supervise(
         mut self,
         shared: &Shared,
-        chores: &mpsc::SyncSender<Chore>,
+        commands: &mpsc::SyncSender<Command>,
     ) -> io::Result<ExitCode> {
         sd_notify::notify(&[NotifyState::Ready]).ok();
         let (mut stage, mut deadline) = (Stage::Serving, Moment::NEVER);
         let (mut events, mut reported) = (Events::with_capacity(2), DroppedLines::default());
-        let mut tidier = Tidier::default();
+        let mut trimmer = MemoryTrimmer::default();
         let code = loop {
-            match self.poll.poll(&mut events, Some(PATROL_EVERY.min(deadline - Moment::now()))) {
+            match self.poll.poll(&mut events, Some(MONITOR_EVERY.min(deadline - Moment::now()))) {
                 Err(error) if error.kind() != io::ErrorKind::Interrupted => return Err(error),
                 _ => {}
             }
@@ -94,9 +94,9 @@ impl Control {
             };
             for signal in self.signals.pending() {
                 match (signal, stage) {
-                    (SIGHUP, _) => drop(chores.try_send(Chore::Reload)),
-                    (SIGUSR1, _) => drop(chores.try_send(Chore::ReopenLog)),
-                    // It would kill. The write that went past `ulimit -f`, to a log or a snapshot, fails anyway.
+                    (SIGHUP, _) => drop(commands.try_send(Command::Reload)),
+                    (SIGUSR1, _) => drop(commands.try_send(Command::ReopenLog)),
+                    // It would kill. The write that went past `ulimit -f`, to a log or a memfd, fails anyway.
                     (SIGXFSZ, _) => {}
                     (_, Stage::Serving) => {
                         shared.is_stopping.store(true, Ordering::Relaxed);
@@ -126,9 +126,9 @@ impl Control {
                 Stage::Aborting(code) if running == 0 || now >= deadline => break code,
                 _ => {}
             }
-            shared.storage.patrol(STUCK_AFTER.min(timeouts.disk));
+            shared.storage.monitor(STUCK_AFTER.min(timeouts.disk));
             reported.update(shared, now);
-            tidier.update(shared, now);
+            trimmer.update(shared, now);
         };
         let patience = if code == ExitCode::SUCCESS { FLUSH_TIME } else { FLUSH_TIME / 20 };
         shared.access_log.flush(patience);
@@ -159,15 +159,15 @@ impl DroppedLines {
 
 /// Gives back what changed files and a spell of work have left behind, once the work pauses.
 #[derive(Default)]
-struct Tidier {
-    /// Work done and open connections at the last patrol.
+struct MemoryTrimmer {
+    /// Work done and open connections at the last monitor.
     seen: (u64, usize),
     has_worked: bool,
     swept_epoch: u64,
     next_sweep: Moment,
 }
 
-impl Tidier {
+impl MemoryTrimmer {
     fn update(&mut self, shared: &Shared, now: Moment) {
         let work =
             (shared.counters.iter().map(Counters::work_done).sum(), shared.admission.connections());

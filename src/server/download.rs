@@ -6,15 +6,15 @@ use std::sync::Arc;
 use bytes::Bytes;
 use socket2::Socket;
 
-use super::desk::{Desk, Receipt};
-use super::errands::{Sponsor, Wait};
+use super::context::{LoopContext, LogRecord};
+use super::pending::{Waiter, Wait};
 use crate::clock::Moment;
 use crate::disk::{Job, Output, transfer, transfer::Sent};
 use crate::site::content::{BLOCK, Body, Piece, memory_is_tight};
 
 pub struct Download {
     pub body: Body,
-    receipt: Receipt,
+    log_record: LogRecord,
     sent: u64,
     task: Option<Wait>,
 }
@@ -27,8 +27,8 @@ pub enum Fetch {
 }
 
 impl Download {
-    pub fn new(body: Body, receipt: Receipt) -> Self {
-        Self { body, receipt, sent: 0, task: None }
+    pub fn new(body: Body, log_record: LogRecord) -> Self {
+        Self { body, log_record, sent: 0, task: None }
     }
 
     pub fn advance(&mut self, count: u64) {
@@ -48,35 +48,35 @@ impl Download {
         &mut self,
         socket: &Arc<Socket>,
         limit: usize,
-        desk: &mut Desk,
-        sponsor: Sponsor<'_>,
+        context: &mut LoopContext,
+        waiter: Waiter<'_>,
     ) {
         let Some(Piece::Disk { file, range }) = self.body.next() else { return };
         let range = range.start..range.end.min(range.start + limit as u64);
         let job =
             Job::Send(transfer::Send { socket: Arc::clone(socket), file: Arc::clone(file), range });
-        self.task = Some(desk.transfer(job, sponsor));
+        self.task = Some(context.transfer(job, waiter));
     }
 
     /// Has a worker read about `limit` bytes, from the next piece on, which must be on disk.
-    pub fn read(&mut self, limit: usize, desk: &mut Desk, sponsor: Sponsor<'_>) {
+    pub fn read(&mut self, limit: usize, context: &mut LoopContext, waiter: Waiter<'_>) {
         let Some(Piece::Disk { file, .. }) = self.body.next() else { return };
         // A client that stalls keeps what was read.
         let limit =
-            if memory_is_tight(desk.config().cache_size) { BLOCK } else { limit.max(BLOCK) };
+            if memory_is_tight(context.config().cache_size) { BLOCK } else { limit.max(BLOCK) };
         let job = Job::Read(transfer::Read {
             file: Arc::clone(file),
             ranges: self.body.disk_ranges(limit as u64),
         });
-        self.task = Some(desk.transfer(job, sponsor));
+        self.task = Some(context.transfer(job, waiter));
     }
 
     /// Takes in the worker's result. An error means that the response can only end short.
-    pub fn settle(&mut self, desk: &Desk) -> io::Result<Fetch> {
+    pub fn settle(&mut self, context: &LoopContext) -> io::Result<Fetch> {
         let Some(task) = &self.task else { return Ok(Fetch::Settled(None)) };
-        let deadline = task.launched + desk.config().timeouts.disk;
+        let deadline = task.launched + context.config().timeouts.disk;
         let sent = match task.output() {
-            None if desk.now < deadline => return Ok(Fetch::Pending(deadline)),
+            None if context.now < deadline => return Ok(Fetch::Pending(deadline)),
             Some(&Output::Sent(sent)) => {
                 self.advance(sent.bytes);
                 Some(sent)
@@ -92,7 +92,7 @@ impl Download {
     }
 
     /// Records the response, whole or not.
-    pub fn end(self, desk: &mut Desk) {
-        desk.record(self.receipt, self.sent);
+    pub fn end(self, context: &mut LoopContext) {
+        context.record(self.log_record, self.sent);
     }
 }

@@ -16,10 +16,10 @@ use mio::{Events, Interest, Poll, Token};
 use super::accept;
 use super::connection::{Connection, Next, Scratch};
 use super::connections::Connections;
-use super::control::Alarm;
-use super::desk::Desk;
-use super::entrance::Entrance;
-use super::link::READ_SIZE;
+use super::control::ExitGuard;
+use super::context::LoopContext;
+use super::acceptor::Acceptor;
+use super::transport::READ_SIZE;
 use super::listen::{Listener, Service};
 use super::shared::{Message, Shared};
 use super::tempo::Tempo;
@@ -49,12 +49,12 @@ pub fn spawn(
     poll: Poll,
     shared: &Arc<Shared>,
     listeners: &[Listener],
-    alarm: Alarm,
+    exit_guard: ExitGuard,
 ) -> io::Result<()> {
     let (shared, listeners, (report, outcome)) =
         (Arc::clone(shared), listeners.to_vec(), mpsc::channel());
     std::thread::Builder::new().name(format!("loop-{index}")).spawn(move || {
-        let _alarm = alarm;
+        let _exit_guard = exit_guard;
         match EventLoop::new(index, poll, shared, listeners) {
             Err(error) => drop(report.send(Err(error))),
             Ok(event_loop) => {
@@ -70,10 +70,10 @@ pub fn spawn(
 
 struct EventLoop {
     poll: Poll,
-    desk: Desk,
+    context: LoopContext,
     connections: Connections,
     /// `None` once closed.
-    entrances: Vec<Option<Entrance>>,
+    acceptors: Vec<Option<Acceptor>>,
     tempo: Tempo,
     timer: Timer,
     timer_rings_at: Moment,
@@ -93,10 +93,10 @@ impl EventLoop {
     ) -> io::Result<Self> {
         // Only the admin listener shows the tasks' times.
         let times_tasks = listeners.iter().any(|listener| listener.service == Service::Admin);
-        let (mut desk, timer, registry) =
-            (Desk::new(index, shared, times_tasks)?, Timer::new()?, poll.registry());
-        registry.register(&mut desk.finder.errands.completions, COMPLETIONS, Interest::READABLE)?;
-        let storage = &desk.shared.storage;
+        let (mut context, timer, registry) =
+            (LoopContext::new(index, shared, times_tasks)?, Timer::new()?, poll.registry());
+        registry.register(&mut context.frontend.pending.completions, COMPLETIONS, Interest::READABLE)?;
+        let storage = &context.shared.storage;
         let others = [
             (Some(timer.as_fd()), TIMER, Interest::READABLE),
             // Every loop catches up before it answers, so only one need keep the kernel's queue short.
@@ -110,16 +110,16 @@ impl EventLoop {
             fd.map(|fd| registry.register(&mut SourceFd(&fd.as_raw_fd()), token, interest))
                 .transpose()?;
         }
-        let entrances =
-            listeners.into_iter().map(|listener| Some(Entrance::new(listener))).collect();
-        let connections = Connections::new(desk.shared.descriptor_limit);
+        let acceptors =
+            listeners.into_iter().map(|listener| Some(Acceptor::new(listener))).collect();
+        let connections = Connections::new(context.shared.descriptor_limit);
         let (input, readers, scratch) = Default::default();
         Ok(Self {
             poll,
-            tempo: Tempo::new(desk.shared.storage.cores),
-            desk,
+            tempo: Tempo::new(context.shared.storage.cores),
+            context,
             connections,
-            entrances,
+            acceptors,
             timer,
             timer_rings_at: Moment::NEVER,
             is_aborted: false,
@@ -136,24 +136,24 @@ impl EventLoop {
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
                 outcome => outcome?,
             }
-            self.desk.begin_turn();
+            self.context.begin_turn();
             self.take_events(&events);
             self.accept();
-            self.connections.wake_the_due(self.desk.now);
+            self.connections.wake_the_due(self.context.now);
             self.serve();
             timeout = self.end_turn()?;
         }
         self.connections
             .drain()
-            .for_each(|connection| connection.close(self.poll.registry(), &mut self.desk));
-        self.desk.flush_log();
+            .for_each(|connection| connection.close(self.poll.registry(), &mut self.context));
+        self.context.flush_log();
         Ok(())
     }
 
     fn has_finished(&self) -> bool {
         self.is_aborted
-            || self.desk.draining_since.is_some()
-                && self.desk.shared.admission.served_by(self.desk.loop_index) == 0
+            || self.context.draining_since.is_some()
+                && self.context.shared.admission.served_by(self.context.loop_index) == 0
     }
 
     fn take_events(&mut self, events: &Events) {
@@ -163,45 +163,45 @@ impl EventLoop {
                 Token(slot @ ..FIRST_LISTENER) => self.connections.note(slot, event),
                 MAILBOX => has_mail = true,
                 COMPLETIONS => has_completions = true,
-                CHANGES => self.desk.shared.storage.watcher.catch_up(),
-                MOUNTS => self.desk.shared.storage.mounts_changed(),
+                CHANGES => self.context.shared.storage.watcher.catch_up(),
+                MOUNTS => self.context.shared.storage.mounts_changed(),
                 TIMER => self.timer_rings_at = Moment::NEVER,
-                Token(listener) => self.entrances[listener - FIRST_LISTENER]
+                Token(listener) => self.acceptors[listener - FIRST_LISTENER]
                     .iter_mut()
-                    .for_each(|it| it.due = self.desk.now),
+                    .for_each(|it| it.due = self.context.now),
             }
         }
         // Only now may slots be freed and reused: the events named them as they were.
         if has_mail {
-            self.desk.shared.mailboxes[self.desk.loop_index]
+            self.context.shared.mailboxes[self.context.loop_index]
                 .take()
                 .into_iter()
                 .for_each(|message| self.obey(message));
         }
         if has_completions {
-            let Desk { finder, settings, now, .. } = &mut self.desk;
-            finder.collect(&settings.config, *now, |slot| self.connections.wake(slot));
+            let LoopContext { frontend, settings, now, .. } = &mut self.context;
+            frontend.collect(&settings.config, *now, |slot| self.connections.wake(slot));
         }
     }
 
     fn obey(&mut self, message: Message) {
         match message {
-            Message::Adopt(arrival) => self.adopt(Connection::new(arrival, self.desk.now)),
-            Message::Reload => self.desk.settings = self.desk.shared.settings(),
+            Message::Adopt(arrival) => self.adopt(Connection::new(arrival, self.context.now)),
+            Message::Reload => self.context.settings = self.context.shared.settings(),
             Message::Drain => {
                 // What is in the backlog has been promised an answer.
-                for index in 0..self.entrances.len() {
+                for index in 0..self.acceptors.len() {
                     self.accept_from(index, 64 * ACCEPTS_PER_TURN);
-                    if let Some(entrance) =
-                        self.entrances[index].take_if(|it| it.listener.service != Service::Admin)
+                    if let Some(acceptor) =
+                        self.acceptors[index].take_if(|it| it.listener.service != Service::Admin)
                     {
                         self.poll
                             .registry()
-                            .deregister(&mut SourceFd(&entrance.listener.socket.as_raw_fd()))
+                            .deregister(&mut SourceFd(&acceptor.listener.socket.as_raw_fd()))
                             .ok();
                     }
                 }
-                self.desk.draining_since = Some(self.desk.now);
+                self.context.draining_since = Some(self.context.now);
                 self.connections.wake_all();
             }
             Message::Abort => self.is_aborted = true,
@@ -209,25 +209,25 @@ impl EventLoop {
     }
 
     fn accept(&mut self) {
-        for index in 0..self.entrances.len() {
-            if self.entrances[index].as_ref().is_some_and(|entrance| entrance.due <= self.desk.now)
+        for index in 0..self.acceptors.len() {
+            if self.acceptors[index].as_ref().is_some_and(|acceptor| acceptor.due <= self.context.now)
             {
                 let due = self.accept_from(index, ACCEPTS_PER_TURN);
-                self.entrances[index].iter_mut().for_each(|entrance| entrance.due = due);
+                self.acceptors[index].iter_mut().for_each(|acceptor| acceptor.due = due);
             }
         }
     }
 
     /// Returns when to accept from this listener again.
     fn accept_from(&mut self, index: usize, limit: usize) -> Moment {
-        let (now, own_loop) = (self.desk.now, self.desk.loop_index);
+        let (now, own_loop) = (self.context.now, self.context.loop_index);
         for _ in 0..limit {
-            let (Some(Entrance { listener, .. }), shared) =
-                (&self.entrances[index], &self.desk.shared)
+            let (Some(Acceptor { listener, .. }), shared) =
+                (&self.acceptors[index], &self.context.shared)
             else {
                 break;
             };
-            let is_full = shared.admission.is_full(listener.service, self.desk.config());
+            let is_full = shared.admission.is_full(listener.service, self.context.config());
             let evicted = is_full.then(|| self.connections.longest_idle(listener.service, now));
             if evicted == Some(None) {
                 let message =
@@ -237,14 +237,14 @@ impl EventLoop {
             }
             // Once the server is stopping, another loop may have ended.
             let may_hand_over = !shared.is_stopping.load(Ordering::Relaxed);
-            match shared.admission.accept(listener, own_loop, may_hand_over, self.desk.config()) {
+            match shared.admission.accept(listener, own_loop, may_hand_over, self.context.config()) {
                 Ok(Some((chosen, arrival))) => {
                     match chosen == own_loop {
                         true => self.adopt(Connection::new(arrival, now)),
                         false => shared.mailboxes[chosen].send(Message::Adopt(arrival)),
                     }
                     evicted.flatten().into_iter().for_each(|slot| self.close(slot));
-                    self.entrances[index].iter_mut().for_each(|entrance| entrance.count(now));
+                    self.acceptors[index].iter_mut().for_each(|acceptor| acceptor.count(now));
                 }
                 Ok(None) => {}
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Moment::NEVER,
@@ -271,7 +271,7 @@ impl EventLoop {
     }
 
     fn adopt(&mut self, connection: Connection) {
-        self.desk.counters().connections.add((connection.client.service != Service::Admin).into());
+        self.context.counters().connections.add((connection.client.service != Service::Admin).into());
         self.connections.insert(connection);
     }
 
@@ -287,8 +287,8 @@ impl EventLoop {
                     self.connections.defer(slot);
                     continue;
                 }
-                self.tempo.count(connection.link.active_at);
-                connection.is_broken |= connection.link.receive(&mut self.input).is_err();
+                self.tempo.count(connection.transport.active_at);
+                connection.is_broken |= connection.transport.receive(&mut self.input).is_err();
             }
             self.readers.push((slot, start..self.input.len()));
             if self.input.len() + READ_SIZE > READ_AHEAD {
@@ -302,10 +302,10 @@ impl EventLoop {
     fn answer_readers(&mut self) {
         // A change that came before any of these requests is in the kernel's queue by now.
         if !self.input.is_empty() {
-            self.desk.shared.storage.watcher.catch_up();
+            self.context.shared.storage.watcher.catch_up();
         }
         // After the completions, so that no file is newer than the date that goes out with it.
-        self.desk.date.refresh();
+        self.context.date.refresh();
         for index in 0..self.readers.len() {
             let (slot, received) = self.readers[index].clone();
             let connection = &mut self.connections[slot];
@@ -313,7 +313,7 @@ impl EventLoop {
             match connection.take_turn(
                 &self.input[received],
                 slot,
-                &mut self.desk,
+                &mut self.context,
                 &mut self.scratch,
             ) {
                 Next::Until(moment) if connection.register(self.poll.registry(), slot).is_ok() => {
@@ -330,19 +330,19 @@ impl EventLoop {
     }
 
     fn close(&mut self, slot: usize) {
-        self.connections.remove(slot).close(self.poll.registry(), &mut self.desk);
+        self.connections.remove(slot).close(self.poll.registry(), &mut self.context);
     }
 
     /// Returns the timeout for the next poll: none, or zero if there is work left.
     fn end_turn(&mut self) -> io::Result<Option<Duration>> {
-        let accept_due = self.entrances.iter().flatten().map(|entrance| entrance.due);
-        let due = accept_due.fold(self.desk.tend().min(self.connections.due()), Moment::min);
-        let (has_posted, is_idle) = (self.desk.post_tasks(), due > self.desk.now);
+        let accept_due = self.acceptors.iter().flatten().map(|acceptor| acceptor.due);
+        let due = accept_due.fold(self.context.tend().min(self.connections.due()), Moment::min);
+        let (has_posted, is_idle) = (self.context.post_tasks(), due > self.context.now);
         if is_idle && due < self.timer_rings_at {
             self.timer.ring_after(due - Moment::now())?;
             self.timer_rings_at = due;
         }
-        self.tempo.between_turns(self.desk.now, has_posted, is_idle);
+        self.tempo.between_turns(self.context.now, has_posted, is_idle);
         Ok((!is_idle).then_some(Duration::ZERO))
     }
 }

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::errands::{Sponsor, Wait};
-use super::finder::{Finder, Miss};
+use super::pending::{Waiter, Wait};
+use super::frontend::{CacheFrontend, Miss};
 use super::shared::Settings;
 use crate::clock::{Date, Moment};
 use crate::config::Config;
@@ -17,13 +17,13 @@ use crate::observe::events::{self, Topic};
 use crate::site::entry::Answer;
 use crate::site::key::{Key, KeyRef};
 use crate::site::response::Response;
-use crate::site::{self, Channel, Knowledge, Question, Site};
+use crate::site::{self, Channel, AnswerSource, Query, Site};
 
 pub struct Exchange {
     pub arrived: Moment,
-    /// The finished errands for its own questions. Their answers stand even when the cache is off, or has moved on.
+    /// The finished pending for its own queries. Their answers stand even when the cache is off, or has moved on.
     learned: SmallVec<[Wait; 1]>,
-    /// The questions that no worker will answer, and why.
+    /// The queries that no worker will answer, and why.
     refused: Vec<(Key, StatusCode)>,
     waiting: Option<Wait>,
     trips: u32,
@@ -32,7 +32,7 @@ pub struct Exchange {
 /// What the loop lends to an exchange.
 pub struct Surroundings<'a> {
     pub settings: &'a Settings,
-    pub finder: &'a mut Finder,
+    pub frontend: &'a mut CacheFrontend,
     pub date: &'a Date,
     pub now: Moment,
 }
@@ -51,41 +51,41 @@ impl Exchange {
         &mut self,
         request: &Request<'_>,
         channel: Channel,
-        sponsor: Sponsor<'_>,
-        Surroundings { settings: Settings { config, sites }, finder, date, now }: Surroundings<'_>,
+        waiter: Waiter<'_>,
+        Surroundings { settings: Settings { config, sites }, frontend, date, now }: Surroundings<'_>,
     ) -> Result<Response, Moment> {
         if let Some(finished) = self.waiting.take_if(|wait| wait.output().is_some())
-            && finder.may_use(&finished, self.arrived, self.trips == 1)
+            && frontend.may_use(&finished, self.arrived, self.trips == 1)
         {
             self.learned.push(finished);
         }
         let site = config.site_for(request.host).map(|index| &sites[index]);
         loop {
-            let mut known = Known { exchange: self, finder, config, now, miss: Miss::UNKNOWN };
-            let question = match site::decide(site, request, channel, date, &mut known) {
+            let mut known = Known { exchange: self, frontend, config, now, miss: Miss::UNKNOWN };
+            let query = match site::decide(site, request, channel, date, &mut known) {
                 Ok(response) => return Ok(response),
-                Err(question) => question,
+                Err(query) => query,
             };
             let (Miss { stale, ask_again_at }, deadline) =
                 (known.miss, self.arrived + config.timeouts.disk);
             let refusal = if now >= deadline {
-                (question.key, StatusCode::GATEWAY_TIMEOUT)
+                (query.key, StatusCode::GATEWAY_TIMEOUT)
             } else if self
                 .waiting
                 .as_ref()
-                .is_some_and(|wait| is_about(wait, question.key.borrowed()))
+                .is_some_and(|wait| is_about(wait, query.key.borrowed()))
             {
                 return Err(ask_again_at.min(deadline));
             } else {
-                match finder.ask(question, stale, sponsor, config, now) {
+                match frontend.ask(query, stale, waiter, config, now) {
                     Ok(wait) => {
                         (self.waiting, self.trips) = (Some(wait), self.trips + 1);
                         return Err(ask_again_at.min(deadline));
                     }
-                    Err(question) => {
+                    Err(query) => {
                         let message = format_args!("the queue is full; see --queue and --workers");
                         events::warn_sparingly(Topic::Queue, message);
-                        (question.key, StatusCode::SERVICE_UNAVAILABLE)
+                        (query.key, StatusCode::SERVICE_UNAVAILABLE)
                     }
                 }
             };
@@ -113,22 +113,22 @@ fn is_about(wait: &Wait, key: KeyRef<'_>) -> bool {
 /// What one request can be told without a trip.
 struct Known<'a> {
     exchange: &'a Exchange,
-    finder: &'a mut Finder,
+    frontend: &'a mut CacheFrontend,
     config: &'a Config,
     now: Moment,
-    /// The latest, which is that of the question that the core goes on to ask.
+    /// The latest, which is that of the query that the core goes on to ask.
     miss: Miss,
 }
 
-impl Knowledge for Known<'_> {
+impl AnswerSource for Known<'_> {
     fn recall(&mut self, site: &Arc<Site>, key: KeyRef<'_>, accepted: Accepted) -> Option<Answer> {
         self.exchange.own_answer(key).or_else(|| {
-            let recalled = self.finder.recall(site, key, accepted, self.config, self.now);
+            let recalled = self.frontend.recall(site, key, accepted, self.config, self.now);
             recalled.map_err(|miss| self.miss = miss).ok().map(Ok)
         })
     }
 
-    fn prefetch(&mut self, question: Question) {
-        self.finder.prefetch(question, self.config, self.now);
+    fn prefetch(&mut self, query: Query) {
+        self.frontend.prefetch(query, self.config, self.now);
     }
 }

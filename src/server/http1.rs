@@ -5,9 +5,9 @@ use std::mem::{replace, take};
 use std::net::Shutdown;
 
 use super::connection::{GRACE, Next, TURN_BYTES, Turn};
-use super::desk::{Desk, Progress, Receipt};
+use super::context::{LoopContext, Progress, LogRecord};
 use super::download::{Download, Fetch};
-use super::errands::Sponsor;
+use super::pending::Waiter;
 use super::exchange::Exchange;
 use crate::clock::Moment;
 use crate::http::StatusCode;
@@ -27,7 +27,7 @@ const READ_CHUNK: usize = 4 * MAX_WRITE;
 pub struct Http1 {
     pub has_answered: bool,
     decoder: Decoder,
-    /// Gathered output that the link did not take.
+    /// Gathered output that the transport did not take.
     unsent: Vec<u8>,
     phase: Phase,
 }
@@ -36,7 +36,7 @@ enum Phase {
     Reading {
         head_began: Option<Moment>,
     },
-    /// The request stays in the decoder, and is shown to the desk again when there is news.
+    /// The request stays in the decoder, and is shown to the context again when there is news.
     Deciding {
         exchange: Exchange,
         until: Moment,
@@ -81,9 +81,9 @@ impl Http1 {
         }
     }
 
-    pub fn abandon(self, desk: &mut Desk) {
+    pub fn abandon(self, context: &mut LoopContext) {
         if let Phase::Sending(download, _) = self.phase {
-            download.end(desk);
+            download.end(context);
         }
     }
 
@@ -96,7 +96,7 @@ impl Http1 {
     }
 
     fn run(&mut self, input: &mut &[u8], turn: &mut Turn<'_>) -> io::Result<Next> {
-        let (pace, mut budget) = (turn.desk.pace(), TURN_BYTES);
+        let (pace, mut budget) = (turn.context.pace(), TURN_BYTES);
         while budget > 0 {
             if matches!(self.phase, Phase::Reading { .. } | Phase::Deciding { .. })
                 && turn.out.len() < MAX_GATHERED
@@ -106,7 +106,7 @@ impl Http1 {
             match &mut self.phase {
                 Phase::Sending(download, _) => match send_body(download, turn, &mut budget)? {
                     Some(next) => return Ok(next),
-                    None => self.end_download(turn.desk),
+                    None => self.end_download(turn.context),
                 },
                 Phase::Upgrading => {
                     self.phase = READING;
@@ -116,24 +116,24 @@ impl Http1 {
                     let is_clean = persistence == Persistence::Close
                         && self.decoder.is_empty()
                         && input.is_empty()
-                        && !turn.link.is_readable();
-                    if !turn.link.flush(turn.out, is_clean, pace)? {
+                        && !turn.transport.is_readable();
+                    if !turn.transport.flush(turn.out, is_clean, pace)? {
                         return turn.blocked();
                     }
-                    if is_clean && turn.link.tls.is_none() {
+                    if is_clean && turn.transport.tls.is_none() {
                         // This sends what was held back. A close would discard it if more input had just come.
-                        turn.link.socket.shutdown(Shutdown::Write)?;
+                        turn.transport.socket.shutdown(Shutdown::Write)?;
                     }
                     self.phase = READING;
                     return Ok(if is_clean { Next::Close } else { Next::LingerAndClose });
                 }
                 Phase::Deciding { until, has_probed, .. } => {
                     // A client that has left looks like one that has only finished sending, until it is sent something.
-                    if turn.link.peer_has_finished() && !replace(has_probed, true) {
+                    if turn.transport.peer_has_finished() && !replace(has_probed, true) {
                         turn.out.extend_from_slice(RESPONSE_START);
                     }
                     let until = *until;
-                    return if turn.link.flush(turn.out, false, pace)? {
+                    return if turn.transport.flush(turn.out, false, pace)? {
                         Ok(Next::Until(until))
                     } else {
                         turn.blocked()
@@ -142,7 +142,7 @@ impl Http1 {
                 Phase::Reading { .. } => {
                     // Requests cost more than their bytes, so a turn also has room for only so many batches.
                     budget = budget.saturating_sub(TURN_BYTES / 4);
-                    if !turn.link.flush(turn.out, false, pace)? {
+                    if !turn.transport.flush(turn.out, false, pace)? {
                         return turn.blocked();
                     }
                     if self.decoder.needs_input()
@@ -163,22 +163,22 @@ impl Http1 {
         if let Phase::Reading { head_began: began @ None } = phase
             && input.first().is_some_and(u8::is_ascii_control)
         {
-            *began = Some(if *has_answered { turn.desk.now } else { turn.link.active_at });
+            *began = Some(if *has_answered { turn.context.now } else { turn.transport.active_at });
         }
         decoder.decode(input, |message| {
             let (mut exchange, has_probed) = match replace(phase, READING) {
                 Phase::Deciding { exchange, has_probed, .. } => (exchange, has_probed),
-                _ => (Exchange::new(turn.desk.now), false),
+                _ => (Exchange::new(turn.context.now), false),
             };
-            let ((response, receipt), persistence) = match message {
+            let ((response, log_record), persistence) = match message {
                 Message::Request(request, persistence) => {
-                    match turn.desk.answer(
+                    match turn.context.answer(
                         request,
                         &mut exchange,
                         turn.client,
-                        Sponsor { slot: turn.slot, tally: None },
+                        Waiter { slot: turn.slot, tally: None },
                     ) {
-                        Progress::Ready(response, receipt) => ((response, receipt), persistence),
+                        Progress::Ready(response, log_record) => ((response, log_record), persistence),
                         Progress::Waiting(until) => {
                             *phase = Phase::Deciding { exchange, until, has_probed };
                             return Then::Repeat;
@@ -186,21 +186,21 @@ impl Http1 {
                     }
                 }
                 // Over TLS, only ALPN may choose HTTP/2 (RFC 9113 §3.2).
-                Message::Http2Preface if !*has_answered && turn.link.tls.is_none() => {
+                Message::Http2Preface if !*has_answered && turn.transport.tls.is_none() => {
                     *phase = Phase::Upgrading;
                     return Then::Repeat;
                 }
                 Message::Http2Preface => (
-                    turn.desk.reject(StatusCode::BAD_REQUEST, turn.client),
+                    turn.context.reject(StatusCode::BAD_REQUEST, turn.client),
                     Persistence::LingerAndClose,
                 ),
                 Message::Rejected(status) => {
-                    (turn.desk.reject(status, turn.client), Persistence::LingerAndClose)
+                    (turn.context.reject(status, turn.client), Persistence::LingerAndClose)
                 }
             };
             *has_answered = true;
             let start = turn.out.len();
-            *phase = respond(response, receipt, persistence, turn);
+            *phase = respond(response, log_record, persistence, turn);
             if has_probed {
                 turn.out.drain(start..start + RESPONSE_START.len());
             }
@@ -212,9 +212,9 @@ impl Http1 {
         });
     }
 
-    fn end_download(&mut self, desk: &mut Desk) {
+    fn end_download(&mut self, context: &mut LoopContext) {
         if let Phase::Sending(download, persistence) = replace(&mut self.phase, READING) {
-            download.end(desk);
+            download.end(context);
             self.phase = after(persistence);
         }
     }
@@ -222,16 +222,16 @@ impl Http1 {
     /// How long to wait for the rest of a head, or for the next one. `None` if the wait is over and 408 is the answer.
     fn await_input(&mut self, turn: &mut Turn<'_>) -> Option<Next> {
         let (now, timeouts, active_at) =
-            (turn.desk.now, turn.desk.config().timeouts, turn.link.active_at);
+            (turn.context.now, turn.context.config().timeouts, turn.transport.active_at);
         let Phase::Reading { head_began } = &mut self.phase else { return None };
         if !self.decoder.is_empty() {
             head_began.get_or_insert(if self.has_answered { now } else { active_at });
         }
         let began = head_began.or((!self.has_answered).then_some(active_at));
-        let deadline = match (began, turn.desk.draining_since) {
-            _ if turn.link.input_has_ended() => return Some(Next::Close),
+        let deadline = match (began, turn.context.draining_since) {
+            _ if turn.transport.input_has_ended() => return Some(Next::Close),
             (None, None) => active_at + timeouts.idle,
-            (None, Some(_)) if !turn.link.is_readable() => now,
+            (None, Some(_)) if !turn.transport.is_readable() => now,
             (None, Some(_)) => return Some(Next::Until(now + GRACE)),
             (Some(began), None) => began + timeouts.header,
             (Some(began), Some(_)) => began + timeouts.header.min(GRACE),
@@ -241,8 +241,8 @@ impl Http1 {
         } else if self.decoder.is_empty() {
             return Some(Next::Close);
         }
-        let (response, receipt) = turn.desk.reject(StatusCode::REQUEST_TIMEOUT, turn.client);
-        self.phase = respond(response, receipt, Persistence::LingerAndClose, turn);
+        let (response, log_record) = turn.context.reject(StatusCode::REQUEST_TIMEOUT, turn.client);
+        self.phase = respond(response, log_record, Persistence::LingerAndClose, turn);
         None
     }
 }
@@ -250,18 +250,18 @@ impl Http1 {
 /// Gathers the head, and the body too if it is small.
 fn respond(
     response: Response,
-    receipt: Receipt,
+    log_record: LogRecord,
     mut persistence: Persistence,
     turn: &mut Turn<'_>,
 ) -> Phase {
-    if turn.desk.draining_since.is_some() && persistence.keeps_alive() {
+    if turn.context.draining_since.is_some() && persistence.keeps_alive() {
         persistence = Persistence::LingerAndClose;
     }
-    http1::write_head(turn.out, &response, persistence, &turn.desk.date);
-    let mut download = Download::new(response.body, receipt);
+    http1::write_head(turn.out, &response, persistence, &turn.context.date);
+    let mut download = Download::new(response.body, log_record);
     gather(&mut download, turn.out);
     if download.body.is_empty() {
-        download.end(turn.desk);
+        download.end(turn.context);
         after(persistence)
     } else {
         Phase::Sending(download, persistence)
@@ -289,14 +289,14 @@ fn send_body(
     turn: &mut Turn<'_>,
     budget: &mut usize,
 ) -> io::Result<Option<Next>> {
-    let pace = turn.desk.pace();
+    let pace = turn.context.pace();
     loop {
-        match download.settle(turn.desk)? {
+        match download.settle(turn.context)? {
             Fetch::Pending(deadline) => return Ok(Some(Next::Until(deadline))),
             Fetch::Settled(Some(sent)) => {
                 // If the socket was full, an event may have come since; that has set the flag.
-                turn.link.is_writable |= !sent.socket_is_full;
-                turn.link.charge(sent.bytes as usize, pace);
+                turn.transport.is_writable |= !sent.socket_is_full;
+                turn.transport.charge(sent.bytes as usize, pace);
             }
             Fetch::Settled(None) => {}
         }
@@ -305,7 +305,7 @@ fn send_body(
             None => return Ok(None),
             Some(_) if *budget == 0 => return Ok(Some(Next::Again)),
             Some(Piece::Memory(memory)) => {
-                match turn.link.send_memory(turn.out, memory, *budget, pace)? {
+                match turn.transport.send_memory(turn.out, memory, *budget, pace)? {
                     Some(count) => {
                         *budget -= count;
                         download.advance(count as u64);
@@ -316,17 +316,17 @@ fn send_body(
             Some(Piece::Disk { file, range }) => {
                 // The kernel holds the head for the body, but for no more than 200 ms if storage is slow (tcp(7)).
                 let quota =
-                    if turn.link.flush(turn.out, true, pace)? { turn.link.quota(pace) } else { 0 };
+                    if turn.transport.flush(turn.out, true, pace)? { turn.transport.quota(pace) } else { 0 };
                 let is_one_of_many =
                     !download.body.is_last() && range.end - range.start <= MAX_COPIED as u64;
-                let sponsor = Sponsor { slot: turn.slot, tally: None };
+                let waiter = Waiter { slot: turn.slot, tally: None };
                 if quota == 0 {
                     return turn.blocked().map(Some);
-                } else if turn.link.tls.is_some() || file.must_be_read() || is_one_of_many {
-                    download.read(READ_CHUNK, turn.desk, sponsor);
+                } else if turn.transport.tls.is_some() || file.must_be_read() || is_one_of_many {
+                    download.read(READ_CHUNK, turn.context, waiter);
                 } else {
-                    turn.link.is_writable = false;
-                    download.send(&turn.link.socket, quota.min(SEND_CHUNK), turn.desk, sponsor);
+                    turn.transport.is_writable = false;
+                    download.send(&turn.transport.socket, quota.min(SEND_CHUNK), turn.context, waiter);
                 }
             }
         }

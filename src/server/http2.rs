@@ -8,7 +8,7 @@ use h2::Reason;
 use smallvec::SmallVec;
 
 use super::connection::{GRACE, Next, TURN_BYTES, Turn};
-use super::desk::Desk;
+use super::context::LoopContext;
 use super::streams::{Round, Stream};
 use crate::clock::Moment;
 use crate::proto::frame::MAX_PAYLOAD;
@@ -58,12 +58,12 @@ impl Http2 {
             .then_some(self.active_at)
     }
 
-    pub fn abandon(mut self, desk: &mut Desk) {
-        self.end_streams(desk);
+    pub fn abandon(mut self, context: &mut LoopContext) {
+        self.end_streams(context);
     }
 
     pub fn take_turn(&mut self, input: &[u8], turn: &mut Turn<'_>) -> io::Result<Next> {
-        let was_deaf = !self.wants_input() || turn.link.has_output();
+        let was_deaf = !self.wants_input() || turn.transport.has_output();
         self.session.buffers.borrow_mut().inbox.feed(input);
         self.session.buffers.borrow_mut().outbox.move_into(turn.out);
         let next = self.run(turn, was_deaf);
@@ -73,7 +73,7 @@ impl Http2 {
 
     /// `was_deaf` says that earlier output kept the socket from being read for this turn.
     fn run(&mut self, turn: &mut Turn<'_>, was_deaf: bool) -> io::Result<Next> {
-        let (now, pace, mut sent) = (turn.desk.now, turn.desk.pace(), 0);
+        let (now, pace, mut sent) = (turn.context.now, turn.context.pace(), 0);
         let buffers = &Rc::clone(&self.session.buffers);
         while sent < TURN_BYTES {
             let tasks = &self.tasks;
@@ -92,23 +92,23 @@ impl Http2 {
             }
 
             let mut outbox = RefMut::map(buffers.borrow_mut(), |it| &mut it.outbox);
-            let (was_full, link) = (outbox.is_full(), &mut *round.turn.link);
+            let (was_full, transport) = (outbox.is_full(), &mut *round.turn.transport);
             let count =
-                link.send_all(&mut outbox.parts().collect::<SmallVec<[_; 64]>>(), false, pace)?;
+                transport.send_all(&mut outbox.parts().collect::<SmallVec<[_; 64]>>(), false, pace)?;
             outbox.advance(count);
             sent += count;
-            if !(outbox.is_empty() && link.flush_tls(now)?) {
-                // The wait is the link's, not the streams'.
+            if !(outbox.is_empty() && transport.flush_tls(now)?) {
+                // The wait is the transport's, not the streams'.
                 self.active_at = now;
                 self.streams.iter_mut().for_each(|stream| stream.excuse(now));
                 return round.turn.blocked();
             }
             drop(outbox);
-            if self.session.has_ended() || round.turn.link.input_has_ended() {
-                self.end_streams(turn.desk);
+            if self.session.has_ended() || round.turn.transport.input_has_ended() {
+                self.end_streams(turn.context);
                 return Ok(Next::LingerAndClose);
-            } else if was_deaf && round.turn.link.is_readable() {
-                // Or a download that keeps the link full would shut out new requests.
+            } else if was_deaf && round.turn.transport.is_readable() {
+                // Or a download that keeps the transport full would shut out new requests.
                 return Ok(Next::Again);
             } else if was_full {
                 continue;
@@ -121,7 +121,7 @@ impl Http2 {
             let (has_moved, wake_at) = (round.has_moved, round.wake_at);
             if has_moved {
                 self.active_at = now;
-            } else if let Some(deadline) = self.keep_or_close(turn.desk) {
+            } else if let Some(deadline) = self.keep_or_close(turn.context) {
                 return Ok(Next::Until(wake_at.min(deadline)));
             }
         }
@@ -129,9 +129,9 @@ impl Http2 {
     }
 
     /// The connection's own deadline. `None` if it has just been told to go away, which is then to be sent.
-    fn keep_or_close(&mut self, desk: &Desk) -> Option<Moment> {
-        let timeouts = desk.config().timeouts;
-        if desk.draining_since.is_some() && self.stage != Stage::Finishing {
+    fn keep_or_close(&mut self, context: &LoopContext) -> Option<Moment> {
+        let timeouts = context.config().timeouts;
+        if context.draining_since.is_some() && self.stage != Stage::Finishing {
             self.stage = Stage::Finishing;
             self.session.finish();
             return None;
@@ -143,16 +143,16 @@ impl Http2 {
             Stage::New => self.active_at + timeouts.header,
             Stage::Serving => self.active_at + timeouts.idle,
             // The client has this long to acknowledge the GOAWAY.
-            Stage::Finishing => self.active_at.max(desk.draining_since?) + GRACE,
+            Stage::Finishing => self.active_at.max(context.draining_since?) + GRACE,
         };
-        if desk.now >= deadline {
+        if context.now >= deadline {
             self.session.end();
             return None;
         }
         Some(deadline)
     }
 
-    fn end_streams(&mut self, desk: &mut Desk) {
-        self.streams.drain(..).for_each(|stream| stream.abandon(desk));
+    fn end_streams(&mut self, context: &mut LoopContext) {
+        self.streams.drain(..).for_each(|stream| stream.abandon(context));
     }
 }

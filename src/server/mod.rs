@@ -6,25 +6,25 @@ mod certificates;
 mod connection;
 mod connections;
 mod control;
-mod desk;
+mod context;
 mod download;
-mod entrance;
-mod errands;
+mod acceptor;
+mod pending;
 mod event_loop;
 mod exchange;
-mod finder;
+mod frontend;
 mod http1;
 mod http2;
-mod link;
+mod transport;
 mod listen;
-mod polish;
+mod recompress;
 mod prepare;
 mod reload;
 mod shared;
 mod streams;
 mod tempo;
 mod tls;
-mod verdicts;
+mod auth_cache;
 
 use std::io;
 use std::process::ExitCode;
@@ -74,7 +74,7 @@ pub fn run(sources: Sources) -> Result<ExitCode, Error> {
         .map_err(cannot_start)?;
     let urls: Vec<_> = listeners.iter().map(|listener| listener.description.clone()).collect();
     for (index, poll) in polls.into_iter().enumerate() {
-        event_loop::spawn(index, poll, &shared, &listeners, control.alarm())
+        event_loop::spawn(index, poll, &shared, &listeners, control.exit_guard())
             .map_err(cannot_start)?;
     }
     drop(listeners);

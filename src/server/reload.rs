@@ -16,7 +16,7 @@ use crate::observe::events;
 
 const CHECK_CERTIFICATES_EVERY: Duration = Duration::from_millis(500);
 
-pub enum Chore {
+pub enum Command {
     Reload,
     ReopenLog,
 }
@@ -25,12 +25,12 @@ pub fn spawn(
     sources: Sources,
     certificates: Arc<Certificates>,
     shared: Arc<Shared>,
-) -> io::Result<mpsc::SyncSender<Chore>> {
-    let (sender, chores) = mpsc::sync_channel(16);
+) -> io::Result<mpsc::SyncSender<Command>> {
+    let (sender, commands) = mpsc::sync_channel(16);
     let run = move || {
         loop {
-            match chores.recv_timeout(CHECK_CERTIFICATES_EVERY) {
-                Ok(Chore::Reload) => {
+            match commands.recv_timeout(CHECK_CERTIFICATES_EVERY) {
+                Ok(Command::Reload) => {
                     if let Ok(now) = NotifyState::monotonic_usec_now() {
                         sd_notify::notify(&[NotifyState::Reloading, now]).ok();
                     }
@@ -42,7 +42,7 @@ pub fn spawn(
                     }
                     sd_notify::notify(&[NotifyState::Ready]).ok();
                 }
-                Ok(Chore::ReopenLog) => match open_access_log(&shared.settings().config) {
+                Ok(Command::ReopenLog) => match open_access_log(&shared.settings().config) {
                     Ok(destination) => {
                         shared.access_log.redirect(destination);
                         events::info(format_args!("reopened the access log"));

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use mio::{Poll, Waker};
 
-use super::accept::{Admission, Arrival};
+use super::accept::{Admission, Incoming};
 use super::event_loop::MAILBOX;
 use super::prepare::prepare_sites;
 use crate::config::Config;
@@ -44,7 +44,7 @@ pub struct Shared {
     pub counters: Vec<Counters>,
     pub mailboxes: Vec<Mailbox>,
     /// Questions that requests have put to the pool and that have not completed.
-    pub questions: AtomicUsize,
+    pub queries: AtomicUsize,
     pub is_stopping: AtomicBool,
     pub descriptor_limit: usize,
     settings: Mutex<Arc<Settings>>,
@@ -71,7 +71,7 @@ impl Shared {
             event_log: events::start()?,
             counters: polls.iter().map(|_| Counters::default()).collect(),
             mailboxes: polls.iter().map(mailbox).collect::<io::Result<_>>()?,
-            questions: AtomicUsize::new(0),
+            queries: AtomicUsize::new(0),
             is_stopping: AtomicBool::new(false),
             descriptor_limit,
             settings: Mutex::new(Arc::clone(settings)),
@@ -100,7 +100,7 @@ impl Shared {
 
 pub enum Message {
     /// A connection that a busier loop has accepted.
-    Adopt(Arrival),
+    Adopt(Incoming),
     Reload,
     /// Accept no more, and end once the responses under way have.
     Drain,

@@ -1,6 +1,6 @@
 //! An HTTP/2 stream's way from its request to the last of its body.
 //!
-//! A file is read only when the link has taken all earlier output and the stream's window is open, and the streams
+//! A file is read only when the transport has taken all earlier output and the stream's window is open, and the streams
 //! share one allowance, so memory is bounded whatever the client's windows.
 
 use std::cell::RefCell;
@@ -13,9 +13,9 @@ use h2::server::SendResponse;
 use h2::{Reason, SendStream};
 
 use super::connection::{GRACE, Turn};
-use super::desk::{Desk, Progress};
+use super::context::{LoopContext, Progress};
 use super::download::{Download, Fetch};
-use super::errands::Sponsor;
+use super::pending::Waiter;
 use super::exchange::Exchange;
 use crate::clock::Moment;
 use crate::proto::http2::{self, Incoming};
@@ -59,9 +59,9 @@ pub struct Round<'a, 'b> {
 
 impl Stream {
     /// Records its response, if it has begun one.
-    pub fn abandon(self, desk: &mut Desk) {
+    pub fn abandon(self, context: &mut LoopContext) {
         if let Self::Sending(sending) = self {
-            sending.download.end(desk);
+            sending.download.end(context);
         }
     }
 
@@ -77,7 +77,7 @@ impl Round<'_, '_> {
     /// Returns the new stream unless it has ended already.
     #[inline(always)]
     pub fn begin(&mut self, request: Incoming, mut reply: SendResponse<Bytes>) -> Option<Stream> {
-        let now = self.turn.desk.now;
+        let now = self.turn.context.now;
         if !request.body().is_end_stream() && !request.headers().contains_key(EXPECT) {
             return Some(Stream::Receiving { request: request.into(), reply, until: now + GRACE });
         }
@@ -92,7 +92,7 @@ impl Round<'_, '_> {
     pub fn advance(&mut self, stream: Stream) -> Option<Stream> {
         match stream {
             Stream::Receiving { mut request, reply, until } => {
-                let now = self.turn.desk.now;
+                let now = self.turn.context.now;
                 if http2::skip_body(request.body_mut()).ok()? || now >= until {
                     return self.advance(Stream::Deciding {
                         request,
@@ -123,49 +123,49 @@ impl Round<'_, '_> {
         reply: &mut SendResponse<Bytes>,
         exchange: &mut Exchange,
     ) -> Poll<Option<Stream>> {
-        let Turn { desk, client, slot, .. } = self.turn;
+        let Turn { context, client, slot, .. } = self.turn;
         let progress = http2::with_request(request, |request| match request {
-            Ok(request) => desk.answer(
+            Ok(request) => context.answer(
                 request,
                 exchange,
                 *client,
-                Sponsor { slot: *slot, tally: Some(self.tasks) },
+                Waiter { slot: *slot, tally: Some(self.tasks) },
             ),
             Err(status) => {
-                let (response, receipt) = desk.reject(status, *client);
-                Progress::Ready(response, receipt)
+                let (response, log_record) = context.reject(status, *client);
+                Progress::Ready(response, log_record)
             }
         });
-        let (response, receipt) = match progress {
+        let (response, log_record) = match progress {
             None => {
                 reply.send_reset(Reason::PROTOCOL_ERROR);
                 self.has_moved = true;
                 return Poll::Ready(None);
             }
-            Some(Progress::Ready(response, receipt)) => (response, receipt),
+            Some(Progress::Ready(response, log_record)) => (response, log_record),
             Some(Progress::Waiting(until)) => {
                 self.wake_at = self.wake_at.min(until);
                 return Poll::Pending;
             }
         };
         self.has_moved = true;
-        let sender = http2::send_head(reply, &response, &desk.date, &mut self.buffers.borrow_mut());
-        let download = Download::new(response.body, receipt);
+        let sender = http2::send_head(reply, &response, &context.date, &mut self.buffers.borrow_mut());
+        let download = Download::new(response.body, log_record);
         Poll::Ready(match sender {
             Ok(sender) => {
-                self.send(Sending { sender, download, moved_at: self.turn.desk.now }, false)
+                self.send(Sending { sender, download, moved_at: self.turn.context.now }, false)
             }
             Err(_) => {
-                download.end(self.turn.desk);
+                download.end(self.turn.context);
                 None
             }
         })
     }
 
-    /// `link_is_clear` says that all earlier output has gone, so that a large piece may be queued.
+    /// `transport_is_clear` says that all earlier output has gone, so that a large piece may be queued.
     #[inline(always)]
-    fn send(&mut self, mut sending: Sending, link_is_clear: bool) -> Option<Stream> {
-        match self.queue_body(&mut sending, link_is_clear) {
+    fn send(&mut self, mut sending: Sending, transport_is_clear: bool) -> Option<Stream> {
+        match self.queue_body(&mut sending, transport_is_clear) {
             Ok(Some(wake_at)) => {
                 self.wake_at = self.wake_at.min(wake_at);
                 return Some(Stream::Sending(sending));
@@ -174,7 +174,7 @@ impl Round<'_, '_> {
             Err(reason) => sending.sender.send_reset(reason),
         }
         self.has_moved = true;
-        sending.download.end(self.turn.desk);
+        sending.download.end(self.turn.context);
         None
     }
 
@@ -182,18 +182,18 @@ impl Round<'_, '_> {
     fn queue_body(
         &mut self,
         sending: &mut Sending,
-        link_is_clear: bool,
+        transport_is_clear: bool,
     ) -> Result<Option<Moment>, Reason> {
-        let (Sending { sender, download, moved_at }, desk) = (sending, &mut *self.turn.desk);
-        if link_is_clear && sender.poll_reset(&mut http2::context()).is_ready() {
+        let (Sending { sender, download, moved_at }, context) = (sending, &mut *self.turn.context);
+        if transport_is_clear && sender.poll_reset(&mut http2::context()).is_ready() {
             return Err(Reason::CANCEL);
         }
         let mut share = self.share;
         loop {
             if let Fetch::Pending(deadline) =
-                download.settle(desk).map_err(|_| Reason::INTERNAL_ERROR)?
+                download.settle(context).map_err(|_| Reason::INTERNAL_ERROR)?
             {
-                *moved_at = desk.now;
+                *moved_at = context.now;
                 return Ok(Some(deadline));
             }
             let Some(piece) = download.body.next() else { return Ok(None) };
@@ -202,17 +202,17 @@ impl Round<'_, '_> {
                 Piece::Memory(_) if download.body.is_last() && piece.len() <= MAX_UNASKED => {
                     piece.len() as usize
                 }
-                _ if !link_is_clear || share == 0 => return Ok(Some(Moment::NEVER)),
+                _ if !transport_is_clear || share == 0 => return Ok(Some(Moment::NEVER)),
                 _ => {
                     sender.reserve_capacity(wanted);
                     sender.capacity().min(wanted)
                 }
             };
             if room == 0 {
-                let deadline = *moved_at + desk.config().timeouts.send;
-                return if desk.now < deadline { Ok(Some(deadline)) } else { Err(Reason::CANCEL) };
+                let deadline = *moved_at + context.config().timeouts.send;
+                return if context.now < deadline { Ok(Some(deadline)) } else { Err(Reason::CANCEL) };
             }
-            (self.has_moved, *moved_at, share) = (true, desk.now, share.saturating_sub(room));
+            (self.has_moved, *moved_at, share) = (true, context.now, share.saturating_sub(room));
             match piece {
                 Piece::Memory(_) => {
                     let chunk = download.take(room);
@@ -224,8 +224,8 @@ impl Round<'_, '_> {
                 Piece::Disk { .. } => {
                     // Window that is held while storage is slow would be missing to the other streams.
                     sender.reserve_capacity(0);
-                    let sponsor = Sponsor { slot: self.turn.slot, tally: Some(self.tasks) };
-                    download.read(room, desk, sponsor);
+                    let waiter = Waiter { slot: self.turn.slot, tally: Some(self.tasks) };
+                    download.read(room, context, waiter);
                 }
             }
         }

@@ -14,12 +14,12 @@ use super::key::{Key, KeyRef};
 
 /// What an entry or a representation costs beside its bytes and its head.
 const OVERHEAD: usize = 384;
-const SIGHTINGS: usize = 1 << 15;
+const DOORKEEPER_SLOTS: usize = 1 << 15;
 
 pub struct Cache {
     entries: quick_cache::sync::Cache<Key, Arc<Entry>, Weigher, RandomState>,
     /// Fingerprints of keys that were lately turned away.
-    sightings: Box<[AtomicU16]>,
+    doorkeeper: Box<[AtomicU16]>,
     hasher: RandomState,
 }
 
@@ -40,7 +40,7 @@ impl Cache {
         );
         Self {
             entries,
-            sightings: (0..SIGHTINGS).map(|_| AtomicU16::new(0)).collect(),
+            doorkeeper: (0..DOORKEEPER_SLOTS).map(|_| AtomicU16::new(0)).collect(),
             hasher: RandomState::default(),
         }
     }
@@ -65,10 +65,10 @@ impl Cache {
         self.entries.remove(key);
     }
 
-    /// Drops the entries that will never be served again, with their memory and their snapshots.
+    /// Drops the entries that will never be served again, with their memory and their memfds.
     pub fn drop_changed(&self, changes: &Changes) {
         // Removing one by one keeps the loops from waiting for a whole scan.
-        let changed = self.entries.iter().filter(|(_, entry)| !changes.spared(&entry.evidence));
+        let changed = self.entries.iter().filter(|(_, entry)| !changes.is_unchanged(&entry.dependencies));
         changed.for_each(|(key, entry)| {
             drop(self.entries.remove_if(&key, |now| Arc::ptr_eq(now, &entry)))
         });
@@ -94,10 +94,10 @@ impl Cache {
     fn was_seen(&self, key: &Key) -> bool {
         let hash = self.hasher.hash_one(key);
         let fingerprint = (hash >> 48) as u16 | 1;
-        let sighting = &self.sightings[hash as usize % SIGHTINGS];
-        // Two loops may overlook each other's sighting, which costs less than an atomic swap.
-        let earlier = sighting.load(Ordering::Relaxed);
-        sighting.store(fingerprint, Ordering::Relaxed);
+        let slot = &self.doorkeeper[hash as usize % DOORKEEPER_SLOTS];
+        // Two loops may overlook each other's slot, which costs less than an atomic swap.
+        let earlier = slot.load(Ordering::Relaxed);
+        slot.store(fingerprint, Ordering::Relaxed);
         earlier == fingerprint
     }
 }
@@ -113,7 +113,7 @@ impl quick_cache::Weighter<Key, Arc<Entry>> for Weigher {
 
 fn weight(key: &Key, entry: &Entry) -> u64 {
     let mut bytes =
-        OVERHEAD + key.borrowed().subject().len() + size_of_val(&entry.evidence.slots[..]);
+        OVERHEAD + key.borrowed().subject().len() + size_of_val(&entry.dependencies.slots[..]);
     if let Found::File(file) = &entry.found {
         for representation in file.representations() {
             // The head is there twice once HTTP/2 has asked for it.

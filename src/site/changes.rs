@@ -30,7 +30,7 @@ impl Slot {
 
 /// Why an answer can be trusted.
 #[derive(Clone, Debug)]
-pub struct Evidence {
+pub struct Dependencies {
     /// The epoch before the first thing was read.
     pub epoch: u64,
     /// When the oldest thing that it relies on was read.
@@ -55,20 +55,20 @@ impl Default for Changes {
 
 impl Changes {
     /// Call this before reading anything that the answer will rely on.
-    pub fn begin(&self, now: Moment) -> Evidence {
-        Evidence { epoch: self.epoch(), checked: now, slots: SmallVec::new() }
+    pub fn begin(&self, now: Moment) -> Dependencies {
+        Dependencies { epoch: self.epoch(), checked: now, slots: SmallVec::new() }
     }
 
     pub fn epoch(&self) -> u64 {
         self.epoch.load(Ordering::Acquire)
     }
 
-    pub fn spared(&self, evidence: &Evidence) -> bool {
-        self.spared_since(evidence.epoch, &evidence.slots)
+    pub fn is_unchanged(&self, dependencies: &Dependencies) -> bool {
+        self.is_unchanged_since(dependencies.epoch, &dependencies.slots)
     }
 
     /// Whether no event since this epoch has touched these slots, and none was lost.
-    pub fn spared_since(&self, epoch: u64, slots: &[Slot]) -> bool {
+    pub fn is_unchanged_since(&self, epoch: u64, slots: &[Slot]) -> bool {
         let is_older = |stamp: &AtomicU64| stamp.load(Ordering::Acquire) <= epoch;
         is_older(&self.epoch)
             || is_older(&self.lost) && slots.iter().all(|slot| is_older(&self.slots[slot.index()]))

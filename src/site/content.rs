@@ -10,7 +10,7 @@ use std::sync::{Arc, Weak};
 
 use bytes::{Buf, Bytes};
 
-use crate::sys::Snapshot;
+use crate::sys::Memfd;
 
 /// Files up to this size are read whole, and their ETag is a hash of those bytes.
 pub const MAX_IN_MEMORY: u64 = 1 << 20;
@@ -52,7 +52,7 @@ impl<T: AsRef<[u8]>> Drop for Counted<T> {
 
 /// What `fstat` says of a file; equal stamps mean the same version of the same file.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Stamp {
+pub struct FileStat {
     pub device: u64,
     pub inode: u64,
     pub len: u64,
@@ -70,7 +70,7 @@ pub struct OpenFile {
     /// Taken only when dropped.
     pub fd: Option<File>,
     pub path: PathBuf,
-    pub stamp: Stamp,
+    pub stamp: FileStat,
     /// Of the first block, which tells an append from a rewrite; or of every block, if the ETag is a hash.
     pub block_hashes: Vec<u64>,
     /// Set once its file system has refused `sendfile`.
@@ -103,11 +103,11 @@ impl Drop for OpenFile {
     }
 }
 
-/// Bytes in memory, which may be the mapping of a snapshot that `sendfile` can send without a copy.
+/// Bytes in memory, which may be the mapping of a memfd that `sendfile` can send without a copy.
 #[derive(Clone)]
 pub struct Memory {
     pub bytes: Bytes,
-    snapshot: Option<Arc<Snapshot>>,
+    memfd: Option<Arc<Memfd>>,
 }
 
 impl Memory {
@@ -116,26 +116,26 @@ impl Memory {
         if bytes.len() > BLOCK { Counted::bytes(bytes).into() } else { bytes.into() }
     }
 
-    pub fn in_snapshot(snapshot: Arc<Snapshot>) -> Self {
-        struct Mapping(Arc<Snapshot>);
+    pub fn in_memfd(memfd: Arc<Memfd>) -> Self {
+        struct Mapping(Arc<Memfd>);
         impl AsRef<[u8]> for Mapping {
             fn as_ref(&self) -> &[u8] {
                 self.0.bytes()
             }
         }
-        Self { bytes: Counted::bytes(Mapping(Arc::clone(&snapshot))), snapshot: Some(snapshot) }
+        Self { bytes: Counted::bytes(Mapping(Arc::clone(&memfd))), memfd: Some(memfd) }
     }
 
-    /// The snapshot, and the offset in it at which these bytes start.
-    pub fn snapshot(&self) -> Option<(&Snapshot, usize)> {
-        let snapshot = self.snapshot.as_deref()?;
-        Some((snapshot, self.bytes.as_ptr().addr() - snapshot.bytes().as_ptr().addr()))
+    /// The memfd, and the offset in it at which these bytes start.
+    pub fn memfd(&self) -> Option<(&Memfd, usize)> {
+        let memfd = self.memfd.as_deref()?;
+        Some((memfd, self.bytes.as_ptr().addr() - memfd.bytes().as_ptr().addr()))
     }
 }
 
 impl<T: Into<Bytes>> From<T> for Memory {
     fn from(bytes: T) -> Self {
-        Self { bytes: bytes.into(), snapshot: None }
+        Self { bytes: bytes.into(), memfd: None }
     }
 }
 

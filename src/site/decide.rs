@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::auth::{self, Realms};
-use super::entry::{Absence, Answer, Entry, Fact, Found};
+use super::entry::{Absence, Answer, Entry, Resolution, Found};
 use super::key::{Key, KeyRef, Kind};
 use super::listing::View;
 use super::present::present;
@@ -19,17 +19,17 @@ use crate::http::target::{self, CleanPath};
 const ALLOW: &str = "GET, HEAD, OPTIONS";
 
 /// What can be answered without a trip to a worker.
-pub trait Knowledge {
+pub trait AnswerSource {
     /// An entry must be current, and the best that a worker could give for these encodings, with its file open.
     fn recall(&mut self, site: &Arc<Site>, key: KeyRef<'_>, accepted: Accepted) -> Option<Answer>;
 
-    /// Has a question answered for the sake of later requests.
-    fn prefetch(&mut self, question: Question);
+    /// Has a query answered for the sake of later requests.
+    fn prefetch(&mut self, query: Query);
 }
 
 /// What a worker must find out before the core can decide.
 #[derive(Clone)]
-pub struct Question {
+pub struct Query {
     pub site: Arc<Site>,
     pub key: Key,
     pub accepted: Accepted,
@@ -50,10 +50,10 @@ pub fn decide(
     request: &Request<'_>,
     channel: Channel,
     now: &Date,
-    knowledge: &mut impl Knowledge,
-) -> Result<Response, Question> {
+    answers: &mut impl AnswerSource,
+) -> Result<Response, Query> {
     let response = match site {
-        Some(site) => Deciding { site, request, channel, now, knowledge }.respond()?,
+        Some(site) => Deciding { site, request, channel, now, answers }.respond()?,
         None => Response::plain(StatusCode::NOT_FOUND, Lines::default())
             .because("no site has this host name"),
     };
@@ -62,7 +62,7 @@ pub fn decide(
 
 /// Why a step ends the way early.
 enum Stop {
-    Ask(Question),
+    Ask(Query),
     /// With the reason, and any field that this status calls for.
     Refuse(StatusCode, &'static str, Lines),
 }
@@ -82,14 +82,14 @@ struct Deciding<'a, K> {
     request: &'a Request<'a>,
     channel: Channel,
     now: &'a Date,
-    knowledge: &'a mut K,
+    answers: &'a mut K,
 }
 
-impl<K: Knowledge> Deciding<'_, K> {
-    fn respond(&mut self) -> Result<Response, Question> {
+impl<K: AnswerSource> Deciding<'_, K> {
+    fn respond(&mut self) -> Result<Response, Query> {
         let mut response = match self.route() {
             Ok(response) => response,
-            Err(Stop::Ask(question)) => return Err(question),
+            Err(Stop::Ask(query)) => return Err(query),
             Err(Stop::Refuse(status, reason, lines)) => {
                 self.error_page(status, &lines)?.because(reason)
             }
@@ -143,7 +143,7 @@ impl<K: Knowledge> Deciding<'_, K> {
         let negotiates = self.site.config.compress && !self.request.has(Field::Range);
         let accepted = if negotiates { Accepted::by(self.request) } else { Accepted::default() };
         let key = KeyRef::path(self.site, Kind::Page, path);
-        let answer = match self.knowledge.recall(self.site, key, accepted) {
+        let answer = match self.answers.recall(self.site, key, accepted) {
             Some(answer) => answer,
             // The rules depend on the path alone, so a path that has an entry has passed them.
             None => {
@@ -223,8 +223,8 @@ impl<K: Knowledge> Deciding<'_, K> {
     /// The entry of an answer, if the client may see it.
     fn admit<'e>(&mut self, answer: &'e Answer) -> Result<&'e Entry, Stop> {
         match answer {
-            Ok(Fact::Entry(entry, _)) => self.authorise(entry.realms).map(|()| &**entry),
-            Ok(Fact::PasswordIsRight(_)) => Err(failure(StatusCode::INTERNAL_SERVER_ERROR)),
+            Ok(Resolution::Entry(entry, _)) => self.authorise(entry.realms).map(|()| &**entry),
+            Ok(Resolution::PasswordIsRight(_)) => Err(failure(StatusCode::INTERNAL_SERVER_ERROR)),
             Err(status) => Err(failure(*status)),
         }
     }
@@ -240,7 +240,7 @@ impl<K: Knowledge> Deciding<'_, K> {
             let key =
                 auth::credentials(self.request).map(|it| KeyRef::password(self.site, index, it));
             let verdict = key.map(|key| self.recall(key, Accepted::default())).transpose()?;
-            if !matches!(verdict.transpose().map_err(failure)?, Some(Fact::PasswordIsRight(true))) {
+            if !matches!(verdict.transpose().map_err(failure)?, Some(Resolution::PasswordIsRight(true))) {
                 let name = &self.site.config.realms[usize::from(index)].name;
                 let challenge = format!("Basic realm=\"{name}\", charset=\"UTF-8\"");
                 let reason = "an auth rule guards it, and the password is missing or wrong";
@@ -256,7 +256,7 @@ impl<K: Knowledge> Deciding<'_, K> {
     }
 
     /// The site's page for this status if it has one that the client may see, or else a line of text.
-    fn error_page(&mut self, status: StatusCode, particular: &Lines) -> Result<Response, Question> {
+    fn error_page(&mut self, status: StatusCode, particular: &Lines) -> Result<Response, Query> {
         let common = self.site.plain_lines.as_bytes();
         let mut lines = Lines::with_capacity(common.len() + 160);
         lines.extend(particular.as_bytes()).extend(common);
@@ -276,21 +276,21 @@ impl<K: Knowledge> Deciding<'_, K> {
                 return Ok(Response { body: content.into(), ..Response::new(status, lines) });
             }
             // These two say that the workers cannot be waited for.
-            Err(Stop::Ask(question)) if matches!(status.as_u16(), 503 | 504) => {
-                self.knowledge.prefetch(question)
+            Err(Stop::Ask(query)) if matches!(status.as_u16(), 503 | 504) => {
+                self.answers.prefetch(query)
             }
-            Err(Stop::Ask(question)) => return Err(question),
+            Err(Stop::Ask(query)) => return Err(query),
             Ok(None) | Err(Stop::Refuse(..)) => {}
         }
         Ok(Response::plain(status, lines))
     }
 
     fn recall(&mut self, key: KeyRef<'_>, accepted: Accepted) -> Result<Answer, Stop> {
-        self.knowledge.recall(self.site, key, accepted).ok_or_else(|| self.ask(key, accepted))
+        self.answers.recall(self.site, key, accepted).ok_or_else(|| self.ask(key, accepted))
     }
 
     fn ask(&self, key: KeyRef<'_>, accepted: Accepted) -> Stop {
-        Stop::Ask(Question { site: Arc::clone(self.site), key: key.to_key(), accepted })
+        Stop::Ask(Query { site: Arc::clone(self.site), key: key.to_key(), accepted })
     }
 
     fn add_slash(&self, path: &[u8]) -> Response {

@@ -4,18 +4,18 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::sync::{Arc, OnceLock};
 
 use super::auth::Realms;
-use super::changes::Evidence;
-use super::content::{Content, OpenFile, Stamp};
+use super::changes::Dependencies;
+use super::content::{Content, OpenFile, FileStat};
 use super::head::{Head, Tag};
 use crate::http::StatusCode;
 use crate::http::conditional::Validators;
 use crate::http::encoding::{Accepted, Encoding, Encodings};
 
-/// A worker's answer to a question, or the status to send because there is none.
-pub type Answer = Result<Fact, StatusCode>;
+/// A worker's answer to a query, or the status to send because there is none.
+pub type Answer = Result<Resolution, StatusCode>;
 
 #[derive(Clone)]
-pub enum Fact {
+pub enum Resolution {
     /// With the entry's large files, which stay open for as long as somebody holds them.
     Entry(Arc<Entry>, Vec<Arc<OpenFile>>),
     PasswordIsRight(bool),
@@ -25,7 +25,7 @@ pub struct Entry {
     pub found: Found,
     /// Those that guard the path, or any file that it led to.
     pub realms: Realms,
-    pub evidence: Evidence,
+    pub dependencies: Dependencies,
     /// How many checks in a row have found it still in use.
     pub renewals: u32,
     /// How often it has been served. Loops may lose each other's counts.
@@ -35,9 +35,9 @@ pub struct Entry {
 }
 
 impl Entry {
-    pub fn new(found: Found, realms: Realms, evidence: Evidence, renewals: u32) -> Arc<Self> {
+    pub fn new(found: Found, realms: Realms, dependencies: Dependencies, renewals: u32) -> Arc<Self> {
         let (hits, check_began) = Default::default();
-        Arc::new(Self { found, realms, evidence, renewals, hits, check_began })
+        Arc::new(Self { found, realms, dependencies, renewals, hits, check_began })
     }
 }
 
@@ -137,7 +137,7 @@ impl File {
 pub struct Representation {
     pub content: Content,
     /// Of the file that holds these bytes, or that they were compressed from.
-    pub stamp: Stamp,
+    pub stamp: FileStat,
     pub origin: Origin,
     pub encoding: Option<Encoding>,
     pub etag: Tag,

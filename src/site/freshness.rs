@@ -23,13 +23,13 @@ const PATIENCE: Duration = Duration::from_millis(100);
 /// How old a walk a look-up may reuse, given the entry that it is to replace.
 pub fn max_directory_age(replaced: Option<&Entry>, now: Moment) -> Duration {
     // A file that is asked for before it expires is hot, and should not be due for its next check at once.
-    let is_hot = replaced.is_some_and(|entry| now < entry.evidence.checked + MAX_AGE);
+    let is_hot = replaced.is_some_and(|entry| now < entry.dependencies.checked + MAX_AGE);
     if is_hot { MAX_DIRECTORY_AGE / 3 } else { MAX_DIRECTORY_AGE }
 }
 
 /// What an entry's age allows.
 #[derive(Debug, PartialEq)]
-pub enum Standing {
+pub enum Freshness {
     Serve,
     /// Wait for the check, but ask again at this time.
     WaitUntil(Moment),
@@ -40,7 +40,7 @@ pub enum Standing {
 impl Entry {
     /// True for the one caller who is to start the entry's check.
     pub fn claim_check(&self, now: Moment) -> bool {
-        now >= self.evidence.checked + CHECK_AGE
+        now >= self.dependencies.checked + CHECK_AGE
             && self
                 .check_began
                 .compare_exchange(0, now.as_micros(), Ordering::Relaxed, Ordering::Relaxed)
@@ -48,14 +48,14 @@ impl Entry {
     }
 
     /// Call [`Self::claim_check`] first.
-    pub fn standing(&self, now: Moment, disk_timeout: Duration) -> Standing {
-        if now < self.evidence.checked + MAX_AGE {
-            return Standing::Serve;
+    pub fn freshness(&self, now: Moment, disk_timeout: Duration) -> Freshness {
+        if now < self.dependencies.checked + MAX_AGE {
+            return Freshness::Serve;
         }
         match Moment::from_micros(self.check_began.load(Ordering::Relaxed)) {
-            began if now >= began + disk_timeout => Standing::Expired,
-            began if now >= began + PATIENCE => Standing::Serve,
-            began => Standing::WaitUntil(began + PATIENCE),
+            began if now >= began + disk_timeout => Freshness::Expired,
+            began if now >= began + PATIENCE => Freshness::Serve,
+            began => Freshness::WaitUntil(began + PATIENCE),
         }
     }
 
@@ -67,10 +67,10 @@ impl Entry {
         arrived: Moment,
         is_first_try: bool,
     ) -> bool {
-        let is_current = changes.spared(&self.evidence);
+        let is_current = changes.is_unchanged(&self.dependencies);
         // A read that began before the request may predate a change that the client has seen.
         let is_outdated =
-            launched < arrived && !(is_current && arrived < self.evidence.checked + MAX_AGE);
+            launched < arrived && !(is_current && arrived < self.dependencies.checked + MAX_AGE);
         // A walk that raced a deploy can miss a file that both versions have.
         let is_doubtful = is_first_try && !is_current && !matches!(self.found, Found::File(_));
         !is_outdated && !is_doubtful

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::Site;
 use super::auth::Realms;
-use super::content::{Content, Memory, Stamp};
+use super::content::{Content, Memory, FileStat};
 use super::entry::{Origin, Representation};
 use super::key::{KeyRef, Kind};
 use crate::clock::Date;
@@ -68,7 +68,7 @@ impl<'a> Description<'a> {
         site: &'a Site,
         key: KeyRef<'_>,
         file_path: &[u8],
-        stamp: &Stamp,
+        stamp: &FileStat,
         realms: Realms,
     ) -> Self {
         let config = &*site.config;
@@ -177,13 +177,13 @@ impl Representation {
 #[derive(Clone)]
 pub struct Tagged {
     pub content: Content,
-    pub stamp: Stamp,
+    pub stamp: FileStat,
     pub etag: Tag,
 }
 
 impl Tagged {
     /// Tagged by content, so the tag survives a redeploy and agrees between replicas.
-    pub fn in_memory(bytes: Vec<u8>, stamp: Stamp) -> Self {
+    pub fn in_memory(bytes: Vec<u8>, stamp: FileStat) -> Self {
         let etag = quoted_hash(&bytes);
         Self { content: Content::Memory(Memory::counted(bytes)), stamp, etag }
     }
@@ -199,7 +199,7 @@ impl Tagged {
 }
 
 /// The tag of a file that is too large to hash.
-pub fn stamp_tag(stamp: &Stamp, mode: EtagMode) -> Tag {
+pub fn stamp_tag(stamp: &FileStat, mode: EtagMode) -> Tag {
     let changed = match mode {
         EtagMode::Strict => stamp.changed,
         EtagMode::Portable => 0,
@@ -240,7 +240,7 @@ impl<'a> Fields<'a> {
         fields.0.push(("Cache-Control", "no-cache".into()));
         fields.0.push(("X-Content-Type-Options", "nosniff".into()));
         config.headers.iter().for_each(|(name, _)| drop(fields.take(name)));
-        // A name given twice is sent twice, as `Link` may be.
+        // A name given twice is sent twice, as `Transport` may be.
         let given = config.headers.iter().filter(|(_, value)| !value.is_empty());
         fields.0.extend(given.map(|(name, value)| (name.as_str(), value.into())));
         fields

@@ -1,4 +1,4 @@
-//! Names for the questions that workers answer. The cache, and tasks in flight, are found by them.
+//! Names for the queries that workers answer. The cache, and tasks in flight, are found by them.
 
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;

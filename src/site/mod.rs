@@ -1,6 +1,6 @@
 //! The core: it decides every response, for every protocol, from a request and what is known of the files.
 //!
-//! It does no I/O and takes the time as an argument. When it lacks a fact it names the [`Question`]; a worker finds the
+//! It does no I/O and takes the time as an argument. When it lacks a fact it names the [`Query`]; a worker finds the
 //! answer, and the core runs again from the top. A cached answer and a worker's are the same [`Entry`].
 
 pub mod auth;
@@ -25,7 +25,7 @@ use crate::config::{self, Config, Dotfiles, Mount};
 use crate::http::fields::Lines;
 use crate::http::{media, target};
 
-pub use decide::{Channel, Knowledge, Question, decide};
+pub use decide::{Channel, AnswerSource, Query, decide};
 
 /// One site's settings, with what can be worked out from them ahead of time.
 #[derive(Debug)]

@@ -9,7 +9,7 @@
 mod file;
 mod inotify;
 mod process;
-mod snapshot;
+mod memfd;
 mod socket;
 mod time;
 
@@ -24,7 +24,7 @@ use smallvec::SmallVec;
 pub use file::*;
 pub use inotify::Inotify;
 pub use process::*;
-pub use snapshot::Snapshot;
+pub use memfd::Memfd;
 pub use socket::*;
 pub use time::*;
 

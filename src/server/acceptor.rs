@@ -11,7 +11,7 @@ const WINDOW: Duration = Duration::from_millis(100);
 /// This many connections in one window are a rush.
 const RUSH: u32 = 500;
 
-pub struct Entrance {
+pub struct Acceptor {
     pub listener: Listener,
     /// When to accept next. `NEVER` once the backlog has been found empty.
     pub due: Moment,
@@ -20,7 +20,7 @@ pub struct Entrance {
     is_rushed: bool,
 }
 
-impl Entrance {
+impl Acceptor {
     pub fn new(listener: Listener) -> Self {
         Self {
             listener,

@@ -37,7 +37,7 @@ enum Input {
     Ended,
 }
 
-pub struct Link {
+pub struct Transport {
     /// Shared with a worker while it sends a file.
     pub socket: Arc<Socket>,
     pub tls: Option<Box<Tls>>,
@@ -49,7 +49,7 @@ pub struct Link {
     pub is_writable: bool,
 }
 
-impl Link {
+impl Transport {
     /// A request often arrives with the connection, so the first read does not wait for an event.
     pub fn new(socket: Socket, now: Moment) -> Self {
         Self {
@@ -117,7 +117,7 @@ impl Link {
         Ok(out.is_empty() && self.flush_tls(pace.now)?)
     }
 
-    /// Sends until the link is blocked, and returns how much went.
+    /// Sends until the transport is blocked, and returns how much went.
     #[inline(always)]
     pub fn send_all(
         &mut self,
@@ -135,7 +135,7 @@ impl Link {
         Ok(sent)
     }
 
-    /// Sends `out`, and then some of `body`. Returns how much of the body went, or `None` if the link is blocked.
+    /// Sends `out`, and then some of `body`. Returns how much of the body went, or `None` if the transport is blocked.
     pub fn send_memory(
         &mut self,
         out: &mut Vec<u8>,
@@ -144,14 +144,14 @@ impl Link {
         pace: Pace,
     ) -> io::Result<Option<usize>> {
         let length = body.bytes.len().min(limit);
-        if let (None, Some((snapshot, offset))) = (&self.tls, body.snapshot()) {
+        if let (None, Some((memfd, offset))) = (&self.tls, body.memfd()) {
             let is_open = self.flush(out, true, pace)?;
             let Some(count) =
                 NonZeroUsize::new(sendfile_step(length).min(self.quota(pace))).filter(|_| is_open)
             else {
                 return Ok(None);
             };
-            let sent = self.socket.sendfile(&snapshot.as_fd(), offset, Some(count));
+            let sent = self.socket.sendfile(&memfd.as_fd(), offset, Some(count));
             return self.account(sent, pace).map(|sent| (sent > 0).then_some(sent));
         }
         let sent = self.send(&[out, &body.bytes[..length]].map(IoSlice::new), false, pace)?;
@@ -182,7 +182,7 @@ impl Link {
         }
     }
 
-    /// When a blocked link should be tried again, short of an event. Fails if the client has taken nothing for too long.
+    /// When a blocked transport should be tried again, short of an event. Fails if the client has taken nothing for too long.
     pub fn retry_at(&self, now: Moment, send_timeout: Duration) -> io::Result<Moment> {
         match self.active_at + send_timeout {
             _ if self.is_writable => Ok(now + (self.paced_to - (now + BURST / 2))),
@@ -205,7 +205,7 @@ impl Link {
         Ok(!tls.has_output())
     }
 
-    /// Returns how much was taken: zero if the link is blocked.
+    /// Returns how much was taken: zero if the transport is blocked.
     #[inline(always)]
     fn send(&mut self, parts: &[IoSlice<'_>], more_follows: bool, pace: Pace) -> io::Result<usize> {
         let quota = if self.flush_tls(pace.now)? { self.quota(pace).min(MAX_WRITE) } else { 0 };

@@ -7,13 +7,13 @@ use super::{checked, new_descriptor};
 
 /// An immutable copy of some bytes that can be both read as memory and passed to `sendfile`.
 #[derive(Debug)]
-pub struct Snapshot {
+pub struct Memfd {
     fd: OwnedFd,
     address: usize,
     len: usize,
 }
 
-impl Snapshot {
+impl Memfd {
     pub fn new(bytes: &[u8]) -> io::Result<Self> {
         let flags = libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING;
         // SAFETY: the name is a C string.
@@ -45,13 +45,13 @@ impl Snapshot {
     }
 }
 
-impl AsFd for Snapshot {
+impl AsFd for Memfd {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.fd.as_fd()
     }
 }
 
-impl Drop for Snapshot {
+impl Drop for Memfd {
     fn drop(&mut self) {
         // SAFETY: this is the mapping that `new` made, and no borrow of it outlives `self`.
         unsafe { libc::munmap(ptr::with_exposed_provenance_mut(self.address), self.len) };

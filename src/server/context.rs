@@ -1,4 +1,4 @@
-//! Where a connection brings a request, whatever its protocol: the desk gets it its response, and records that.
+//! Where a connection brings a request, whatever its protocol: the context gets it its response, and records that.
 
 use std::io;
 use std::net::IpAddr;
@@ -6,10 +6,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::admin;
-use super::errands::{Purpose, Sponsor, Wait};
+use super::pending::{Purpose, Waiter, Wait};
 use super::exchange::{Exchange, Surroundings};
-use super::finder::Finder;
-use super::link::Pace;
+use super::frontend::CacheFrontend;
+use super::transport::Pace;
 use super::listen::Service;
 use super::shared::{Settings, Shared};
 use crate::clock::{Date, Moment};
@@ -37,20 +37,20 @@ pub struct Client {
 }
 
 pub enum Progress {
-    Ready(Response, Receipt),
+    Ready(Response, LogRecord),
     /// Bring the request again when the connection is woken, or at this time.
     Waiting(Moment),
 }
 
-/// To be handed to [`Desk::record`] when the response has ended. The admin listener's are blank.
-pub struct Receipt(Option<(StatusCode, Moment, Option<Line>)>);
+/// To be handed to [`LoopContext::record`] when the response has ended. The admin listener's are blank.
+pub struct LogRecord(Option<(StatusCode, Moment, Option<Line>)>);
 
-pub struct Desk {
+pub struct LoopContext {
     pub now: Moment,
     pub date: Date,
     pub settings: Arc<Settings>,
     pub shared: Arc<Shared>,
-    pub finder: Finder,
+    pub frontend: CacheFrontend,
     /// When the loop was told to drain.
     pub draining_since: Option<Moment>,
     pub loop_index: usize,
@@ -58,13 +58,13 @@ pub struct Desk {
     log_due: Moment,
 }
 
-impl Desk {
+impl LoopContext {
     pub fn new(loop_index: usize, shared: Arc<Shared>, times_tasks: bool) -> io::Result<Self> {
         Ok(Self {
             now: Moment::now(),
             date: Date::now(),
             settings: shared.settings(),
-            finder: Finder::new(Arc::clone(&shared), times_tasks)?,
+            frontend: CacheFrontend::new(Arc::clone(&shared), times_tasks)?,
             shared,
             draining_since: None,
             loop_index,
@@ -83,12 +83,12 @@ impl Desk {
         if self.now >= self.log_due {
             self.flush_log();
         }
-        self.finder.tend(self.now).min(self.log_due)
+        self.frontend.tend(self.now).min(self.log_due)
     }
 
     /// Posts the turn's tasks as one batch, and returns whether there were any.
     pub fn post_tasks(&mut self) -> bool {
-        let posted = self.finder.errands.post_batch(&self.shared.storage);
+        let posted = self.frontend.pending.post_batch(&self.shared.storage);
         self.counters().tasks.add(posted as u64);
         posted > 0
     }
@@ -110,17 +110,17 @@ impl Desk {
         request: &Request<'_>,
         exchange: &mut Exchange,
         client: Client,
-        sponsor: Sponsor<'_>,
+        waiter: Waiter<'_>,
     ) -> Progress {
         let Service::Files(channel) = client.service else {
-            return Progress::Ready(admin::respond(request, &self.shared, self.now), Receipt(None));
+            return Progress::Ready(admin::respond(request, &self.shared, self.now), LogRecord(None));
         };
-        let Self { settings, finder, date, now, .. } = self;
+        let Self { settings, frontend, date, now, .. } = self;
         match exchange.advance(
             request,
             channel,
-            sponsor,
-            Surroundings { settings, finder, date, now: *now },
+            waiter,
+            Surroundings { settings, frontend, date, now: *now },
         ) {
             Err(wake_at) => Progress::Waiting(wake_at),
             Ok(response) => {
@@ -135,13 +135,13 @@ impl Desk {
                         response.reason
                     ));
                 }
-                let receipt = self.receipt(Some(request), &response, exchange, client);
-                Progress::Ready(response, receipt)
+                let log_record = self.log_record(Some(request), &response, exchange, client);
+                Progress::Ready(response, log_record)
             }
         }
     }
 
-    pub fn reject(&mut self, status: Rejection, client: Client) -> (Response, Receipt) {
+    pub fn reject(&mut self, status: Rejection, client: Client) -> (Response, LogRecord) {
         // Its host is unknown, so the fields are those of the default site.
         let Settings { config, sites } = &*self.settings;
         let site = config.site_for(b"").filter(|_| client.service != Service::Admin);
@@ -151,12 +151,12 @@ impl Desk {
             None => lines.add("Cache-Control", "no-cache").add("X-Content-Type-Options", "nosniff"),
         };
         let response = Response::plain(status, lines);
-        let receipt = self.receipt(None, &response, &Exchange::new(self.now), client);
-        (response, receipt)
+        let log_record = self.log_record(None, &response, &Exchange::new(self.now), client);
+        (response, log_record)
     }
 
-    pub fn record(&mut self, receipt: Receipt, body_bytes: u64) {
-        let Receipt(Some((status, arrived, line))) = receipt else { return };
+    pub fn record(&mut self, log_record: LogRecord, body_bytes: u64) {
+        let LogRecord(Some((status, arrived, line))) = log_record else { return };
         self.counters().count_response(status, body_bytes, self.now - arrived);
         if let Some(line) = line {
             self.log.finish(line, body_bytes, self.now - arrived);
@@ -174,17 +174,17 @@ impl Desk {
     }
 
     /// Has a worker move part of a body. A response that has begun is never refused.
-    pub fn transfer(&mut self, job: Job, sponsor: Sponsor<'_>) -> Wait {
-        self.finder.errands.launch(job, Purpose::Transfer, Some(sponsor), self.now).join(sponsor)
+    pub fn transfer(&mut self, job: Job, waiter: Waiter<'_>) -> Wait {
+        self.frontend.pending.launch(job, Purpose::Transfer, Some(waiter), self.now).join(waiter)
     }
 
-    fn receipt(
+    fn log_record(
         &mut self,
         request: Option<&Request<'_>>,
         response: &Response,
         exchange: &Exchange,
         client: Client,
-    ) -> Receipt {
+    ) -> LogRecord {
         let config = &self.settings.config;
         let line = config.access_log.as_ref().map(|_| {
             let client = request
@@ -195,7 +195,7 @@ impl Desk {
                 &self.date,
             )
         });
-        Receipt((client.service != Service::Admin).then_some((
+        LogRecord((client.service != Service::Admin).then_some((
             response.status,
             exchange.arrived,
             line,

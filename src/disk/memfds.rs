@@ -3,20 +3,20 @@
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use crate::site::content::{Content, Memory};
-use crate::sys::Snapshot;
+use crate::sys::Memfd;
 
-/// From this size on, `sendfile` from a snapshot beats copying from the heap.
-const MIN_SNAPSHOT: usize = 64 << 10;
-/// It takes about this many hits between two checks to repay the making of a snapshot.
+/// From this size on, `sendfile` from a memfd beats copying from the heap.
+const MIN_MEMFD: usize = 64 << 10;
+/// It takes about this many hits between two checks to repay the making of a memfd.
 const MIN_HITS: u32 = 100;
 
 /// Their number is limited, since each one takes a descriptor.
-pub struct Snapshots {
-    live: Mutex<Vec<Weak<Snapshot>>>,
+pub struct Memfds {
+    live: Mutex<Vec<Weak<Memfd>>>,
     limit: usize,
 }
 
-impl Snapshots {
+impl Memfds {
     pub fn new(limit: usize) -> Self {
         Self { live: Mutex::default(), limit: limit.min(4096) }
     }
@@ -24,18 +24,18 @@ impl Snapshots {
     /// Leaves the content as it is if it would gain nothing, or if there is no room.
     pub fn promote(&self, content: &mut Content, hits: u32) {
         let Content::Memory(memory) = content else { return };
-        if hits < MIN_HITS || memory.bytes.len() < MIN_SNAPSHOT || memory.snapshot().is_some() {
+        if hits < MIN_HITS || memory.bytes.len() < MIN_MEMFD || memory.memfd().is_some() {
             return;
         }
         let live = || self.live.lock().unwrap_or_else(PoisonError::into_inner);
         let has_room = {
             let mut live = live();
-            live.retain(|snapshot| snapshot.strong_count() > 0);
+            live.retain(|memfd| memfd.strong_count() > 0);
             live.len() < self.limit
         };
-        if has_room && let Ok(snapshot) = Snapshot::new(&memory.bytes).map(Arc::new) {
-            live().push(Arc::downgrade(&snapshot));
-            *memory = Memory::in_snapshot(snapshot);
+        if has_room && let Ok(memfd) = Memfd::new(&memory.bytes).map(Arc::new) {
+            live().push(Arc::downgrade(&memfd));
+            *memory = Memory::in_memfd(memfd);
         }
     }
 }

@@ -11,9 +11,9 @@ const MOST: usize = 4096;
 
 /// Each with the time at which it expires. The standard hasher is keyed strongly enough for secrets.
 #[derive(Default)]
-pub struct Verdicts(HashMap<Key, (bool, Moment)>);
+pub struct AuthCache(HashMap<Key, (bool, Moment)>);
 
-impl Verdicts {
+impl AuthCache {
     pub fn get(&self, key: KeyRef<'_>, now: Moment) -> Option<bool> {
         let &(is_right, expires) = self.0.get(&key.to_key())?;
         (now < expires).then_some(is_right)

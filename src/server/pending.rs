@@ -1,6 +1,6 @@
 //! The loop's side of the flow: it posts a turn's tasks as one batch, and takes their results from the completion queue.
 //!
-//! A result waits in its errand until the connections that want it look, so waking a connection needs no care for
+//! A result waits in its task until the connections that want it look, so waking a connection needs no care for
 //! whether its slot has been reused. A task that nobody waits for any more is cancelled.
 
 use std::cell::{Cell, OnceCell, RefCell};
@@ -24,11 +24,11 @@ const TIME_EVERY: u64 = 31;
 /// What the loop itself must do with a result.
 pub enum Purpose {
     Answer(Inquiry),
-    Polish(Key),
+    Recompress(Key),
     Transfer,
 }
 
-/// A question that has been put to a worker.
+/// A query that has been put to a worker.
 pub struct Inquiry {
     pub key: Key,
     pub accepted: Accepted,
@@ -38,26 +38,26 @@ pub struct Inquiry {
     pub is_check: bool,
 }
 
-/// The connection that starts or joins an errand.
+/// The connection that starts or joins a task.
 #[derive(Clone, Copy)]
-pub struct Sponsor<'a> {
+pub struct Waiter<'a> {
     pub slot: usize,
     /// Held until the task ends, so the connection can count its tasks, abandoned ones too.
     pub tally: Option<&'a Rc<()>>,
 }
 
-pub struct Errand {
+pub struct PendingTask {
     pub launched: Moment,
     pub purpose: Purpose,
     ticket: Ticket,
     output: OnceCell<Output>,
     /// The slots to wake.
-    sponsors: RefCell<SmallVec<[usize; 2]>>,
+    waiters: RefCell<SmallVec<[usize; 2]>>,
     /// How many still want the result.
     interest: Cell<usize>,
 }
 
-impl Errand {
+impl PendingTask {
     pub fn inquiry(&self) -> Option<&Inquiry> {
         if let Purpose::Answer(inquiry) = &self.purpose { Some(inquiry) } else { None }
     }
@@ -70,23 +70,23 @@ impl Errand {
         self.interest.get() > 0
     }
 
-    pub fn join(self: &Rc<Self>, sponsor: Sponsor<'_>) -> Wait {
-        let mut sponsors = self.sponsors.borrow_mut();
-        if sponsors.last() != Some(&sponsor.slot) {
-            sponsors.push(sponsor.slot);
+    pub fn join(self: &Rc<Self>, waiter: Waiter<'_>) -> Wait {
+        let mut waiters = self.waiters.borrow_mut();
+        if waiters.last() != Some(&waiter.slot) {
+            waiters.push(waiter.slot);
         }
         self.interest.update(|count| count + 1);
         Wait(Rc::clone(self))
     }
 }
 
-/// An interest in an errand's result.
-pub struct Wait(Rc<Errand>);
+/// An interest in a task's result.
+pub struct Wait(Rc<PendingTask>);
 
 impl Deref for Wait {
-    type Target = Errand;
+    type Target = PendingTask;
 
-    fn deref(&self) -> &Errand {
+    fn deref(&self) -> &PendingTask {
         &self.0
     }
 }
@@ -101,11 +101,11 @@ impl Drop for Wait {
 }
 
 struct Outstanding {
-    errand: Rc<Errand>,
+    task: Rc<PendingTask>,
     _tally: Option<Rc<()>>,
 }
 
-pub struct Errands {
+pub struct PendingTasks {
     pub completions: Completions<Output>,
     outstanding: Slab<Outstanding>,
     times_tasks: bool,
@@ -114,7 +114,7 @@ pub struct Errands {
     finished: Vec<Completion<Output>>,
 }
 
-impl Errands {
+impl PendingTasks {
     pub fn new(times_tasks: bool) -> io::Result<Self> {
         Ok(Self {
             completions: Completions::new()?,
@@ -126,31 +126,31 @@ impl Errands {
         })
     }
 
-    /// Adds a task to this turn's batch. Without a sponsor, the loop itself wants the result.
+    /// Adds a task to this turn's batch. Without a waiter, the loop itself wants the result.
     pub fn launch(
         &mut self,
         job: Job,
         purpose: Purpose,
-        sponsor: Option<Sponsor<'_>>,
+        waiter: Option<Waiter<'_>>,
         now: Moment,
-    ) -> Rc<Errand> {
+    ) -> Rc<PendingTask> {
         let (promise, ticket) = self.completions.promise(self.outstanding.vacant_key() as u64);
         let task = Task::new(job, Some(promise));
         let is_timed = self.times_tasks && self.launches.is_multiple_of(TIME_EVERY);
         self.batch.push(if is_timed { task.timed() } else { task });
         self.launches += 1;
-        let interest = Cell::new(sponsor.is_none().into());
-        let errand = Rc::new(Errand {
+        let interest = Cell::new(waiter.is_none().into());
+        let task = Rc::new(PendingTask {
             launched: now,
             purpose,
             ticket,
             output: OnceCell::new(),
-            sponsors: RefCell::default(),
+            waiters: RefCell::default(),
             interest,
         });
-        let _tally = sponsor.and_then(|sponsor| sponsor.tally.cloned());
-        self.outstanding.insert(Outstanding { errand: Rc::clone(&errand), _tally });
-        errand
+        let _tally = waiter.and_then(|waiter| waiter.tally.cloned());
+        self.outstanding.insert(Outstanding { task: Rc::clone(&task), _tally });
+        task
     }
 
     /// Returns how many tasks were posted.
@@ -165,18 +165,18 @@ impl Errands {
     /// Takes every completion. `wake` gets the slots of the connections that were waiting.
     pub fn collect(
         &mut self,
-        mut absorb: impl FnMut(&Errand, &Output),
+        mut absorb: impl FnMut(&PendingTask, &Output),
         mut wake: impl FnMut(usize),
     ) {
         self.completions.drain(&mut self.finished);
         for Completion { tag, outcome } in self.finished.drain(..) {
-            let Outstanding { errand, .. } = self.outstanding.remove(tag as usize);
+            let Outstanding { task, .. } = self.outstanding.remove(tag as usize);
             let output = match outcome {
                 Outcome::Done(output) => output,
                 Outcome::Cancelled | Outcome::Panicked => Output::Nothing,
             };
-            absorb(&errand, errand.output.get_or_init(|| output));
-            errand.sponsors.take().into_iter().for_each(&mut wake);
+            absorb(&task, task.output.get_or_init(|| output));
+            task.waiters.take().into_iter().for_each(&mut wake);
         }
     }
 }

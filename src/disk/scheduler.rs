@@ -1,8 +1,8 @@
 //! Keeps slow storage from taking all the workers.
 //!
 //! A worker that has entered a hung mount is lost until the mount answers. So before each call on a path, a task asks
-//! for a seat in the lane of that path's mount. Without one it is set aside, and its worker moves on; a worker that
-//! frees a seat passes it to the waiting lane that has the fewest. Since the walk asks before it follows a link, a link
+//! for a permit in the lane of that path's mount. Without one it is set aside, and its worker moves on; a worker that
+//! frees a permit passes it to the waiting lane that has the fewest. Since the walk asks before it follows a link, a link
 //! into a hung mount counts against that mount.
 
 use std::cell::Cell;
@@ -13,38 +13,38 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use super::Task;
-use super::lanes::{COMPUTE_LANE, Class, Lanes, Occupant, Tier};
+use super::lanes::{COMPUTE_QUEUE, Class, Queues, Holder, Tier};
 use super::mounts;
 use crate::clock::Moment;
 use crate::observe::events::{self, Escaped};
 use crate::pool::Worker;
 
-/// The task must wait for a seat in this mount's lane.
+/// The task must wait for a permit in this mount's lane.
 #[derive(Clone, Copy, Debug)]
-pub struct Detour {
+pub struct Deferred {
     lane: usize,
     class: Class,
 }
 
 /// What the workers are doing, for the admin listener.
-pub struct Occupancy {
+pub struct WorkerUsage {
     /// By worker: how long its current call has taken.
     pub busy_for: Vec<Option<Duration>>,
     pub stuck: usize,
-    pub set_aside: usize,
+    pub defer: usize,
     pub root_is_stuck: bool,
 }
 
-pub struct Gate {
-    lanes: Mutex<Lanes>,
+pub struct IoScheduler {
+    lanes: Mutex<Queues>,
     mount_table: Option<File>,
     mounts_are_stale: AtomicBool,
 }
 
-impl Gate {
+impl IoScheduler {
     pub fn new(workers: usize, cores: usize, queue: usize) -> Self {
         let mount_table = File::open(mounts::TABLE).ok();
-        let lanes = Lanes::new(workers, cores, queue, mounts::current());
+        let lanes = Queues::new(workers, cores, queue, mounts::current());
         Self { lanes: Mutex::new(lanes), mount_table, mounts_are_stale: AtomicBool::new(false) }
     }
 
@@ -57,17 +57,17 @@ impl Gate {
         self.mounts_are_stale.store(true, Ordering::Release);
     }
 
-    pub fn seat(&self, worker: Worker, class: Class) -> Seat<'_> {
-        Seat { gate: self, worker, class: Cell::new(class), is_on_plain_storage: Cell::new(false) }
+    pub fn permit(&self, worker: Worker, class: Class) -> IoPermit<'_> {
+        IoPermit { scheduler: self, worker, class: Cell::new(class), is_on_plain_storage: Cell::new(false) }
     }
 
-    /// Hands the task back if too many look-ups wait in its lane. Follow this with [`Seat::pass_on`].
+    /// Hands the task back if too many look-ups wait in its lane. Follow this with [`IoPermit::release`].
     #[allow(clippy::result_large_err, reason = "the task goes back to where it came from")]
-    pub fn set_aside(&self, task: Task, Detour { lane, class }: Detour) -> Result<(), Task> {
+    pub fn defer(&self, task: Task, Deferred { lane, class }: Deferred) -> Result<(), Task> {
         let mut lanes = self.lock();
         let limit = if class == Class::Lookup { lanes.lane_queue } else { usize::MAX };
         // The lane is gone if its mount went in this instant; from any other, the task finds its way again.
-        let lane = if lanes.lanes.contains(lane) { lane } else { COMPUTE_LANE };
+        let lane = if lanes.lanes.contains(lane) { lane } else { COMPUTE_QUEUE };
         let queue = &mut lanes.lanes[lane].waiting[class as usize];
         if queue.len() >= limit {
             return Err(task);
@@ -78,9 +78,9 @@ impl Gate {
     }
 
     /// Returns whether some task that was set aside could run now.
-    pub fn patrol(&self, now: Moment, stuck_after: Duration) -> bool {
+    pub fn monitor(&self, now: Moment, stuck_after: Duration) -> bool {
         let mut guard = self.lock();
-        let Lanes { lanes, occupants, waiting, .. } = &mut *guard;
+        let Queues { lanes, holders, waiting, .. } = &mut *guard;
         for (id, lane) in lanes {
             for queue in &mut lane.waiting {
                 *waiting -= queue.len();
@@ -88,7 +88,7 @@ impl Gate {
                 *waiting += queue.len();
             }
             let Some(mount) = &lane.mount else { continue };
-            let stuck = occupants
+            let stuck = holders
                 .iter()
                 .flatten()
                 .filter(|it| it.lane == id && now - it.since >= stuck_after)
@@ -106,53 +106,53 @@ impl Gate {
         guard.next_in_turn(now).is_some()
     }
 
-    pub fn occupancy(&self, now: Moment) -> Occupancy {
+    pub fn usage(&self, now: Moment) -> WorkerUsage {
         let lanes = self.lock();
-        Occupancy {
+        WorkerUsage {
             busy_for: lanes
-                .occupants
+                .holders
                 .iter()
-                .map(|occupant| occupant.map(|it| now - it.since))
+                .map(|holder| holder.map(|it| now - it.since))
                 .collect(),
             stuck: lanes.lanes.iter().map(|(_, lane)| lane.stuck).sum(),
-            set_aside: lanes.waiting,
+            defer: lanes.waiting,
             root_is_stuck: lanes.lanes.iter().any(|(_, lane)| lane.holds_root && lane.stuck > 0),
         }
     }
 
-    fn lock(&self) -> MutexGuard<'_, Lanes> {
+    fn lock(&self) -> MutexGuard<'_, Queues> {
         self.lanes.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 /// A worker's leave to block.
-pub struct Seat<'a> {
-    gate: &'a Gate,
+pub struct IoPermit<'a> {
+    scheduler: &'a IoScheduler,
     worker: Worker,
     class: Cell<Class>,
     is_on_plain_storage: Cell<bool>,
 }
 
-impl Seat<'_> {
-    /// Goes on as another class of work. If that must wait, the seat stays as it was.
-    pub fn change_class(&self, class: Class) -> Result<(), Detour> {
-        let (now, mut lanes) = (Moment::now(), self.gate.lock());
+impl IoPermit<'_> {
+    /// Goes on as another class of work. If that must wait, the permit stays as it was.
+    pub fn change_class(&self, class: Class) -> Result<(), Deferred> {
+        let (now, mut lanes) = (Moment::now(), self.scheduler.lock());
         let Some(held) = lanes.vacate(self.worker.index()) else { return Ok(()) };
         let tier =
             if held.class == class { Some(held.tier) } else { lanes.admit(held.lane, class, now) };
-        let occupant = tier.map_or(held, |tier| Occupant { class, tier, since: now, ..held });
-        lanes.occupy(self.worker.index(), occupant);
-        self.class.set(occupant.class);
-        tier.map(drop).ok_or(Detour { lane: held.lane, class })
+        let holder = tier.map_or(held, |tier| Holder { class, tier, since: now, ..held });
+        lanes.occupy(self.worker.index(), holder);
+        self.class.set(holder.class);
+        tier.map(drop).ok_or(Deferred { lane: held.lane, class })
     }
 
     /// Call this before any call on `path`, which must be absolute and free of links.
-    pub fn enter(&self, path: &Path) -> Result<(), Detour> {
+    pub fn enter(&self, path: &Path) -> Result<(), Deferred> {
         self.take(|lanes| lanes.lane_of(path))
     }
 
     /// Like [`Self::enter`], for a path on the way to a site's root.
-    pub fn enter_root(&self, path: &Path) -> Result<(), Detour> {
+    pub fn enter_root(&self, path: &Path) -> Result<(), Deferred> {
         self.take(|lanes| {
             let lane = lanes.lane_of(path);
             lanes.lanes[lane].holds_root = true;
@@ -160,23 +160,23 @@ impl Seat<'_> {
         })
     }
 
-    pub fn enter_compute(&self) -> Result<(), Detour> {
-        self.take(|_| COMPUTE_LANE)
+    pub fn enter_compute(&self) -> Result<(), Deferred> {
+        self.take(|_| COMPUTE_QUEUE)
     }
 
     /// Says that a long task is getting on, so that its storage does not count as stuck.
     pub fn note_progress(&self) {
-        if let Some(occupant) = &mut self.gate.lock().occupants[self.worker.index()] {
-            occupant.since = Moment::now();
+        if let Some(holder) = &mut self.scheduler.lock().holders[self.worker.index()] {
+            holder.since = Moment::now();
         }
     }
 
     pub fn is_in_reserve(&self) -> bool {
-        self.gate.lock().occupants[self.worker.index()].is_some_and(|it| it.tier == Tier::Reserve)
+        self.scheduler.lock().holders[self.worker.index()].is_some_and(|it| it.tier == Tier::Reserve)
     }
 
     pub fn is_mount_point(&self, path: &Path) -> bool {
-        let lanes = self.gate.lock();
+        let lanes = self.scheduler.lock();
         lanes.lanes[lanes.lane_of(path)].mount.as_ref().is_some_and(|mount| mount.path == path)
     }
 
@@ -185,33 +185,33 @@ impl Seat<'_> {
         self.is_on_plain_storage.get()
     }
 
-    /// Gives up the seat, or keeps it for the task that is returned.
-    pub fn pass_on(&self) -> Option<Task> {
-        let mut lanes = self.gate.lock();
+    /// Gives up the permit, or keeps it for the task that is returned.
+    pub fn release(&self) -> Option<Task> {
+        let mut lanes = self.scheduler.lock();
         lanes.vacate(self.worker.index());
         if lanes.waiting == 0 {
             return None;
         }
-        let occupant = lanes.next_in_turn(Moment::now())?;
-        lanes.occupy(self.worker.index(), occupant);
-        self.class.set(occupant.class);
+        let holder = lanes.next_in_turn(Moment::now())?;
+        lanes.occupy(self.worker.index(), holder);
+        self.class.set(holder.class);
         lanes.waiting -= 1;
-        lanes.lanes[occupant.lane].waiting[occupant.class as usize].pop_front()
+        lanes.lanes[holder.lane].waiting[holder.class as usize].pop_front()
     }
 
-    fn take(&self, find_lane: impl FnOnce(&mut Lanes) -> usize) -> Result<(), Detour> {
-        let (class, now, mut lanes) = (self.class.get(), Moment::lately(), self.gate.lock());
-        if self.gate.mounts_are_stale.load(Ordering::Relaxed)
-            && self.gate.mounts_are_stale.swap(false, Ordering::Acquire)
+    fn take(&self, find_lane: impl FnOnce(&mut Queues) -> usize) -> Result<(), Deferred> {
+        let (class, now, mut lanes) = (self.class.get(), Moment::lately(), self.scheduler.lock());
+        if self.scheduler.mounts_are_stale.load(Ordering::Relaxed)
+            && self.scheduler.mounts_are_stale.swap(false, Ordering::Acquire)
         {
             lanes.set_mounts(mounts::current());
         }
         let lane = find_lane(&mut lanes);
         let tier = match lanes.vacate(self.worker.index()) {
             Some(held) if held.lane == lane || held.tier == Tier::General => held.tier,
-            _ => lanes.admit(lane, class, now).ok_or(Detour { lane, class })?,
+            _ => lanes.admit(lane, class, now).ok_or(Deferred { lane, class })?,
         };
-        lanes.occupy(self.worker.index(), Occupant { lane, class, tier, since: now });
+        lanes.occupy(self.worker.index(), Holder { lane, class, tier, since: now });
         self.is_on_plain_storage
             .set(lanes.lanes[lane].mount.as_ref().is_some_and(|it| it.is_plain));
         Ok(())

@@ -1,4 +1,4 @@
-//! Finds the answers to the core's questions for one loop: the cache, shared reads, and the upkeep of hot entries.
+//! Finds the answers to the core's queries for one loop: the cache, shared reads, and the upkeep of hot entries.
 
 use std::collections::VecDeque;
 use std::hash::BuildHasher;
@@ -8,24 +8,24 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use super::errands::{Errand, Errands, Inquiry, Purpose, Sponsor, Wait};
-use super::polish::Polisher;
+use super::pending::{PendingTask, PendingTasks, Inquiry, Purpose, Waiter, Wait};
+use super::recompress::Recompressor;
 use super::shared::Shared;
-use super::verdicts::Verdicts;
+use super::auth_cache::AuthCache;
 use crate::clock::Moment;
 use crate::config::Config;
 use crate::disk::{Job, Lookup, Output};
 use crate::http::encoding::Accepted;
 use crate::site::content::{Content, OpenFile};
-use crate::site::entry::{Entry, Fact, Found};
-use crate::site::freshness::{MAX_AGE, Standing};
+use crate::site::entry::{Entry, Resolution, Found};
+use crate::site::freshness::{MAX_AGE, Freshness};
 use crate::site::key::{Key, KeyRef, Kind};
-use crate::site::{Question, Site};
+use crate::site::{Query, Site};
 
 /// How long a large file stays open after its last check, in case it is asked for again.
 const KEEP_OPEN: Duration = Duration::from_millis(1500);
 
-/// Why a question has no answer without a trip.
+/// Why a query has no answer without a trip.
 pub struct Miss {
     /// The cached entry that cannot be served as it is.
     pub stale: Option<Arc<Entry>>,
@@ -37,27 +37,27 @@ impl Miss {
     pub const UNKNOWN: Self = Self { stale: None, ask_again_at: Moment::NEVER };
 }
 
-pub struct Finder {
-    pub errands: Errands,
+pub struct CacheFrontend {
+    pub pending: PendingTasks,
     kept: Kept,
 }
 
 struct Kept {
     shared: Arc<Shared>,
-    /// The latest errand for each question that is being answered, by the question's hash.
-    in_flight: foldhash::HashMap<u64, Rc<Errand>>,
-    verdicts: Verdicts,
+    /// The latest task for each query that is being answered, by the query's hash.
+    in_flight: foldhash::HashMap<u64, Rc<PendingTask>>,
+    auth_cache: AuthCache,
     /// Oldest first, each with the time to let it close.
     open_files: VecDeque<(Moment, Arc<OpenFile>)>,
-    polisher: Polisher,
+    recompressor: Recompressor,
 }
 
-impl Finder {
+impl CacheFrontend {
     pub fn new(shared: Arc<Shared>, times_tasks: bool) -> io::Result<Self> {
-        let (in_flight, verdicts, open_files, polisher) = Default::default();
+        let (in_flight, auth_cache, open_files, recompressor) = Default::default();
         Ok(Self {
-            errands: Errands::new(times_tasks)?,
-            kept: Kept { shared, in_flight, verdicts, open_files, polisher },
+            pending: PendingTasks::new(times_tasks)?,
+            kept: Kept { shared, in_flight, auth_cache, open_files, recompressor },
         })
     }
 
@@ -68,118 +68,118 @@ impl Finder {
         accepted: Accepted,
         config: &Config,
         now: Moment,
-    ) -> Result<Fact, Miss> {
+    ) -> Result<Resolution, Miss> {
         if let Kind::Password(_) = key.kind() {
             return self
                 .kept
-                .verdicts
+                .auth_cache
                 .get(key, now)
-                .map(Fact::PasswordIsRight)
+                .map(Resolution::PasswordIsRight)
                 .ok_or(Miss::UNKNOWN);
         }
         let entry = self.kept.shared.cache.get(key).ok_or(Miss::UNKNOWN)?;
         let miss = |entry, ask_again_at| Err(Miss { stale: Some(entry), ask_again_at });
-        if !self.kept.shared.storage.watcher.changes.spared(&entry.evidence) {
+        if !self.kept.shared.storage.watcher.changes.is_unchanged(&entry.dependencies) {
             return miss(entry, Moment::NEVER);
         }
         entry.hits.store(entry.hits.load(Ordering::Relaxed).saturating_add(1), Ordering::Relaxed);
         if entry.claim_check(now) {
-            let question = Question { site: Arc::clone(site), key: key.to_key(), accepted };
-            self.launch(question, Some(Arc::clone(&entry)), None, config, now);
+            let query = Query { site: Arc::clone(site), key: key.to_key(), accepted };
+            self.launch(query, Some(Arc::clone(&entry)), None, config, now);
         }
-        match (files_to_serve(&entry, accepted), entry.standing(now, config.timeouts.disk)) {
-            (Some(open_files), Standing::Serve) => Ok(Fact::Entry(entry, open_files)),
-            (Some(_), Standing::WaitUntil(moment)) => miss(entry, moment),
-            (None, _) | (_, Standing::Expired) => miss(entry, Moment::NEVER),
+        match (files_to_serve(&entry, accepted), entry.freshness(now, config.timeouts.disk)) {
+            (Some(open_files), Freshness::Serve) => Ok(Resolution::Entry(entry, open_files)),
+            (Some(_), Freshness::WaitUntil(moment)) => miss(entry, moment),
+            (None, _) | (_, Freshness::Expired) => miss(entry, Moment::NEVER),
         }
     }
 
-    /// Joins or starts the errand that answers a question. Hands the question back if the queue is full.
+    /// Joins or starts the task that answers a query. Hands the query back if the queue is full.
     pub fn ask(
         &mut self,
-        question: Question,
+        query: Query,
         stale: Option<Arc<Entry>>,
-        sponsor: Sponsor<'_>,
+        waiter: Waiter<'_>,
         config: &Config,
         now: Moment,
-    ) -> Result<Wait, Question> {
-        // An older errand may be stuck on a path that has since been pointed elsewhere.
+    ) -> Result<Wait, Query> {
+        // An older task may be stuck on a path that has since been pointed elsewhere.
         let is_joinable =
-            |errand: &&Rc<Errand>| errand.is_wanted() && now < errand.launched + MAX_AGE;
-        if let Some(errand) = self.kept.errand_for(&question).filter(is_joinable) {
-            return Ok(errand.join(sponsor));
+            |task: &&Rc<PendingTask>| task.is_wanted() && now < task.launched + MAX_AGE;
+        if let Some(task) = self.kept.task_for(&query).filter(is_joinable) {
+            return Ok(task.join(waiter));
         }
-        let questions = &self.kept.shared.questions;
-        if questions.load(Ordering::Relaxed) >= config.workers + config.queue {
-            return Err(question);
+        let queries = &self.kept.shared.queries;
+        if queries.load(Ordering::Relaxed) >= config.workers + config.queue {
+            return Err(query);
         }
-        questions.fetch_add(1, Ordering::Relaxed);
-        Ok(self.launch(question, stale, Some(sponsor), config, now).join(sponsor))
+        queries.fetch_add(1, Ordering::Relaxed);
+        Ok(self.launch(query, stale, Some(waiter), config, now).join(waiter))
     }
 
-    pub fn prefetch(&mut self, question: Question, config: &Config, now: Moment) {
-        if config.cache_size > 0 && self.kept.errand_for(&question).is_none() {
-            self.launch(question, None, None, config, now);
+    pub fn prefetch(&mut self, query: Query, config: &Config, now: Moment) {
+        if config.cache_size > 0 && self.kept.task_for(&query).is_none() {
+            self.launch(query, None, None, config, now);
         }
     }
 
-    /// Whether a request that arrived at this time may use a finished errand's answer, or must ask again.
-    pub fn may_use(&self, errand: &Errand, arrived: Moment, is_first_try: bool) -> bool {
-        let (Some(inquiry), Some(Output::Answer(Ok(Fact::Entry(entry, _))))) =
-            (errand.inquiry(), errand.output())
+    /// Whether a request that arrived at this time may use a finished task's answer, or must ask again.
+    pub fn may_use(&self, task: &PendingTask, arrived: Moment, is_first_try: bool) -> bool {
+        let (Some(inquiry), Some(Output::Answer(Ok(Resolution::Entry(entry, _))))) =
+            (task.inquiry(), task.output())
         else {
             return true;
         };
         // It may have joined a check, and those do not compress.
         let is_unfit = matches!(&entry.found, Found::File(file) if !file.suits(inquiry.accepted));
         let changes = &self.kept.shared.storage.watcher.changes;
-        !is_unfit && entry.answers(changes, errand.launched, arrived, is_first_try)
+        !is_unfit && entry.answers(changes, task.launched, arrived, is_first_try)
     }
 
     /// Takes the completions, and tells `wake` the slots of the connections that wait for them.
     pub fn collect(&mut self, config: &Config, now: Moment, wake: impl FnMut(usize)) {
         let kept = &mut self.kept;
-        let absorb = |errand: &Errand, output: &Output| match &errand.purpose {
+        let absorb = |task: &PendingTask, output: &Output| match &task.purpose {
             Purpose::Answer(inquiry) => {
-                kept.retire(errand, inquiry);
+                kept.retire(task, inquiry);
                 kept.remember(inquiry, output, config, now);
             }
-            Purpose::Polish(key) => kept.polisher.finish(&kept.shared.cache, key, output),
+            Purpose::Recompress(key) => kept.recompressor.finish(&kept.shared.cache, key, output),
             Purpose::Transfer => {}
         };
-        self.errands.collect(absorb, wake);
+        self.pending.collect(absorb, wake);
     }
 
     /// Does what is due, and returns when more will be.
     pub fn tend(&mut self, now: Moment) -> Moment {
-        let Kept { shared, open_files, polisher, .. } = &mut self.kept;
+        let Kept { shared, open_files, recompressor, .. } = &mut self.kept;
         while open_files.pop_front_if(|(expires, _)| now >= *expires).is_some() {}
-        if let Some((key, polish)) = polisher.next(shared, now) {
-            self.errands.launch(Job::Polish(polish), Purpose::Polish(key), None, now);
+        if let Some((key, recompress)) = recompressor.next(shared, now) {
+            self.pending.launch(Job::Recompress(recompress), Purpose::Recompress(key), None, now);
         }
-        open_files.front().map_or(Moment::NEVER, |(expires, _)| *expires).min(polisher.due())
+        open_files.front().map_or(Moment::NEVER, |(expires, _)| *expires).min(recompressor.due())
     }
 
     fn launch(
         &mut self,
-        question: Question,
+        query: Query,
         previous: Option<Arc<Entry>>,
-        sponsor: Option<Sponsor<'_>>,
+        waiter: Option<Waiter<'_>>,
         config: &Config,
         now: Moment,
-    ) -> Rc<Errand> {
-        let (key, accepted) = (question.key.clone(), question.accepted);
+    ) -> Rc<PendingTask> {
+        let (key, accepted) = (query.key.clone(), query.accepted);
         // With the cache off, every request takes its own trip.
         let is_shared = config.cache_size > 0 || matches!(key.borrowed().kind(), Kind::Password(_));
         let shared_as = is_shared.then(|| self.kept.hash(&key, accepted));
-        let (is_check, cache_size) = (sponsor.is_none(), config.cache_size);
+        let (is_check, cache_size) = (waiter.is_none(), config.cache_size);
         let inquiry = Inquiry { key, accepted, replaces: previous.is_some(), is_check };
-        let job = Job::answering(Lookup { question, previous, is_check, cache_size, trace: None });
-        let errand = self.errands.launch(job, Purpose::Answer(inquiry), sponsor, now);
+        let job = Job::answering(Lookup { query, previous, is_check, cache_size, trace: None });
+        let task = self.pending.launch(job, Purpose::Answer(inquiry), waiter, now);
         if let Some(hash) = shared_as {
-            self.kept.in_flight.insert(hash, Rc::clone(&errand));
+            self.kept.in_flight.insert(hash, Rc::clone(&task));
         }
-        errand
+        task
     }
 }
 
@@ -198,18 +198,18 @@ impl Kept {
         self.in_flight.hasher().hash_one((key, key.borrowed().kind(), accepted))
     }
 
-    fn errand_for(&self, Question { key, accepted, .. }: &Question) -> Option<&Rc<Errand>> {
-        let errand = self.in_flight.get(&self.hash(key, *accepted))?;
-        errand
+    fn task_for(&self, Query { key, accepted, .. }: &Query) -> Option<&Rc<PendingTask>> {
+        let task = self.in_flight.get(&self.hash(key, *accepted))?;
+        task
             .inquiry()
             .is_some_and(|it| it.key == *key && it.accepted == *accepted)
-            .then_some(errand)
+            .then_some(task)
     }
 
-    fn retire(&mut self, errand: &Errand, inquiry: &Inquiry) {
-        self.shared.questions.fetch_sub(usize::from(!inquiry.is_check), Ordering::Relaxed);
+    fn retire(&mut self, task: &PendingTask, inquiry: &Inquiry) {
+        self.shared.queries.fetch_sub(usize::from(!inquiry.is_check), Ordering::Relaxed);
         let hash = self.hash(&inquiry.key, inquiry.accepted);
-        if let Some(later) = self.in_flight.remove(&hash).filter(|it| !std::ptr::eq(&**it, errand))
+        if let Some(later) = self.in_flight.remove(&hash).filter(|it| !std::ptr::eq(&**it, task))
         {
             self.in_flight.insert(hash, later);
         }
@@ -218,17 +218,17 @@ impl Kept {
     fn remember(&mut self, inquiry: &Inquiry, output: &Output, config: &Config, now: Moment) {
         let (Inquiry { key, replaces, is_check, .. }, cache) = (inquiry, &self.shared.cache);
         match output {
-            &Output::Answer(Ok(Fact::PasswordIsRight(is_right))) => {
-                self.verdicts.insert(key.clone(), is_right, now)
+            &Output::Answer(Ok(Resolution::PasswordIsRight(is_right))) => {
+                self.auth_cache.insert(key.clone(), is_right, now)
             }
-            Output::Answer(Ok(Fact::Entry(entry, open_files))) if config.cache_size > 0 => {
+            Output::Answer(Ok(Resolution::Entry(entry, open_files))) if config.cache_size > 0 => {
                 if *replaces {
                     cache.replace(key, entry)
                 } else {
                     cache.offer(key, entry)
                 }
                 self.keep_open(open_files, config, now);
-                self.polisher.consider(key, entry, config, now);
+                self.recompressor.consider(key, entry, config, now);
             }
             // An entry whose check has failed must not be served on.
             _ if *replaces && *is_check => cache.remove(key),
