@@ -3,6 +3,8 @@
 use std::ops::{Add, Sub};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use rustix::time::ClockId;
+
 use crate::sys;
 
 /// A point on the monotonic clock, in eight bytes.
@@ -15,12 +17,12 @@ impl Moment {
     pub const NEVER: Self = Self { micros: u64::MAX };
 
     pub fn now() -> Self {
-        Self::default() + sys::monotonic_time()
+        Self::default() + sys::time::read(ClockId::Monotonic)
     }
 
     /// Up to 10 ms before now, and cheaper. Good for the start of something whose age is limited.
     pub fn lately() -> Self {
-        Self::default() + sys::coarse_monotonic_time()
+        Self::default() + sys::time::read(ClockId::MonotonicCoarse)
     }
 
     pub const fn from_micros(micros: u64) -> Self {
@@ -89,5 +91,5 @@ impl Date {
 }
 
 fn unix_seconds() -> u64 {
-    sys::unix_time().as_secs()
+    sys::time::read(ClockId::Realtime).as_secs()
 }

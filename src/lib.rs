@@ -5,6 +5,10 @@
 pub mod pool;
 
 #[cfg(feature = "server")]
+mod cache;
+#[cfg(feature = "server")]
+mod certs;
+#[cfg(feature = "server")]
 mod clock;
 #[cfg(feature = "server")]
 #[doc(hidden)]
@@ -18,9 +22,9 @@ mod error;
 #[cfg(feature = "server")]
 mod http;
 #[cfg(feature = "server")]
-mod observe;
+mod memory;
 #[cfg(feature = "server")]
-mod packet;
+mod observe;
 #[cfg(all(feature = "server", any(test, fuzzing)))]
 #[doc(hidden)]
 pub mod properties;

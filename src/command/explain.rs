@@ -4,22 +4,24 @@ use std::sync::{Arc, mpsc};
 
 use mio::{Events, Interest, Poll, Token};
 
+use crate::cache::entry::{Answer, Resolution};
+use crate::cache::key::{Key, KeyRef};
+use crate::cache::realms::Realms;
+use crate::cache::representation::Effort;
 use crate::clock::Date;
 use crate::config::{Config, LogLevel};
-use crate::disk::{Job, Lookup, Output, Storage, Task};
+use crate::disk::{Job, Lookup, Output, Purpose, Task, Workers};
 use crate::error::Error;
 use crate::http::StatusCode;
 use crate::http::encoding::Accepted;
 use crate::http::request::{Field, Request, Version};
 use crate::http::target::{self, CleanPath};
+use crate::memory::DEFAULT_CACHE;
 use crate::observe::events::{self, Escaped};
 use crate::pool::{Completions, Outcome};
 use crate::proto::http1::{self, Persistence};
 use crate::server;
-use crate::site::auth::Realms;
-use crate::site::entry::{Answer, Resolution};
-use crate::site::key::{Key, KeyRef};
-use crate::site::{self, Channel, AnswerSource, Query, Site};
+use crate::site::{self, AnswerSource, Channel, Query, Site, auth};
 
 pub fn explain(config: &Config, url: &str, headers: &[(String, String)]) -> Result<String, Error> {
     events::set_level(LogLevel::Error);
@@ -45,23 +47,28 @@ pub fn explain(config: &Config, url: &str, headers: &[(String, String)]) -> Resu
     let site = config.site_for(request.host).map(|index| &sites[index]);
     let mut report = site.map(|site| describe_rules(site, &request)).unwrap_or_default();
     let failed = |error| Error::new(format!("cannot start the workers: {error}"));
-    let storage = Storage::start(config, 0).map_err(failed)?;
+    let workers = Workers::start(config, 0).map_err(failed)?;
     let (mut learned, now) = (Learned(Vec::new()), Date::now());
     let response = loop {
         match site::decide(site, &request, channel, &now, &mut learned) {
             Ok(response) => break response,
             Err(query) => {
                 let (trace, tried) = mpsc::channel();
-                let (key, site, cache_size) =
-                    (query.key.clone(), Arc::clone(&query.site), config.cache_size);
+                let (key, site, cache_size) = (
+                    query.key.clone(),
+                    Arc::clone(&query.site),
+                    config.cache_size.unwrap_or(DEFAULT_CACHE),
+                );
                 let lookup = Lookup {
                     query,
                     previous: None,
-                    is_check: false,
+                    // It shows what the answer settles to.
+                    purpose: Purpose::Background(Effort::Quick),
+                    client: None,
                     cache_size,
                     trace: Some(trace),
                 };
-                let answer = ask(&storage, lookup).map_err(failed)?;
+                let answer = ask(&workers, lookup).map_err(failed)?;
                 report.extend(tried.try_iter().map(|line| ("tried", line)));
                 if let Ok(Resolution::Entry(entry, _)) = &answer {
                     describe_realms(&site, entry.realms, &mut report);
@@ -102,7 +109,7 @@ fn describe_rules(site: &Site, request: &Request<'_>) -> Report {
             .redirect(path)
             .map(|(status, to)| ("rule", format!("redirect with {status} to {to}"))),
     );
-    describe_realms(site, Realms::guarding(config, path), &mut report);
+    describe_realms(site, auth::guarding(config, path), &mut report);
     report.extend(
         config
             .header_rules(path)
@@ -122,10 +129,10 @@ fn describe_realms(site: &Site, realms: Realms, report: &mut Report) {
 }
 
 /// Takes one trip through the flow.
-fn ask(storage: &Arc<Storage>, lookup: Lookup) -> std::io::Result<Answer> {
+fn ask(workers: &Arc<Workers>, lookup: Lookup) -> std::io::Result<Answer> {
     let (mut poll, mut completions, mut finished) = (Poll::new()?, Completions::new()?, Vec::new());
     poll.registry().register(&mut completions, Token(0), Interest::READABLE)?;
-    storage.post([Task::new(Job::answering(lookup), Some(completions.promise(0).0))]);
+    workers.post([Task::new(Job::Lookup(lookup), Some(completions.promise(0).0))]);
     while finished.is_empty() {
         poll.poll(&mut Events::with_capacity(1), None)?;
         completions.drain(&mut finished);
@@ -139,7 +146,7 @@ fn ask(storage: &Arc<Storage>, lookup: Lookup) -> std::io::Result<Answer> {
 struct Learned(Vec<(Key, Answer)>);
 
 impl AnswerSource for Learned {
-    fn recall(&mut self, _: &Arc<Site>, key: KeyRef<'_>, _: Accepted) -> Option<Answer> {
+    fn get(&mut self, _: &Arc<Site>, key: KeyRef<'_>, _: Accepted) -> Option<Answer> {
         self.0.iter().find(|(known, _)| known.borrowed() == key).map(|(_, answer)| answer.clone())
     }
 

@@ -30,6 +30,8 @@ pub struct Realm {
     pub name: String,
     /// The bcrypt hash of each user. With no users, nobody gets in.
     pub users: HashMap<String, String>,
+    /// Where they were read from.
+    pub file: PathBuf,
 }
 
 /// The `[[auth]]` tables of `site`, longest prefix first.
@@ -48,7 +50,7 @@ pub(super) fn realms(site: &Table) -> Result<Vec<Realm>, Error> {
             return Err(error.hint("guard a common parent, or split the site"));
         }
         let text = files::read_text(&file, "htpasswd file", &auth.origin(&HTPASSWD))?;
-        realms.push(Realm { prefix, name, users: users(&text, &file.into())? });
+        realms.push(Realm { prefix, name, users: users(&text, &file.as_path().into())?, file });
     }
     realms.sort_by_key(|realm| Reverse(realm.prefix.len()));
     Ok(realms)

@@ -56,6 +56,10 @@ impl Rules {
         Ok(Self { globs, headers })
     }
 
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.headers.iter().flatten().map(|(name, _)| name.as_str())
+    }
+
     pub fn matching(&self, path: &[u8]) -> Vec<(&str, &str)> {
         if self.globs.is_empty() {
             return Vec::new();

@@ -20,6 +20,7 @@ mod table;
 #[cfg(test)]
 mod tests;
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -41,8 +42,8 @@ pub struct Config {
     pub queue: usize,
     /// Event loops; at least 1.
     pub loops: usize,
-    /// The cache's budget in bytes; 0 turns it off.
-    pub cache_size: u64,
+    /// The cache's budget in bytes; 0 turns it off, and `None` leaves it to the memory limit.
+    pub cache_size: Option<u64>,
     /// The bound on each kind of wait.
     pub timeouts: Timeouts,
     /// Open connections, never 0; `None` leaves it to the descriptor limit.
@@ -67,10 +68,33 @@ pub struct Config {
     pub certificate: Option<Certificate>,
     /// The sites; never empty.
     pub sites: Vec<Arc<Site>>,
+    /// The config file.
+    pub file: Option<PathBuf>,
     hosts: hosts::Hosts,
 }
 
 impl Config {
+    /// Each distinct pair of certificate files, the top-level one first.
+    pub fn certificates(&self) -> Vec<&Certificate> {
+        let of_sites = self.sites.iter().filter_map(|site| site.certificate.as_ref());
+        let mut seen = HashSet::new();
+        self.certificate.iter().chain(of_sites).filter(|pair| seen.insert(*pair)).collect()
+    }
+
+    /// The files that must never be served: keys, password files, the config file and the logs.
+    pub fn secrets(&self) -> Vec<PathBuf> {
+        let keys = self.certificates().into_iter().map(|pair| &pair.key);
+        let passwords = self.sites.iter().flat_map(|site| &site.realms).map(|realm| &realm.file);
+        let access_log = self.access_log.as_ref().map(|target| match target {
+            LogTarget::Stdout => "/proc/self/fd/1".into(),
+            LogTarget::File(path) => path.clone(),
+        });
+        let logs = access_log.into_iter().chain(["/proc/self/fd/2".into()]);
+        let all: HashSet<_> =
+            keys.chain(passwords).chain(&self.file).cloned().chain(logs).collect();
+        all.into_iter().collect()
+    }
+
     /// Whether this address is among the trusted proxies.
     pub fn trusts(&self, address: std::net::IpAddr) -> bool {
         self.trusted_proxies.iter().any(|network| network.contains(&address))

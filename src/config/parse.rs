@@ -118,9 +118,12 @@ fn size(text: &str) -> Option<u64> {
     text.parse().ok().map(|ByteSize(bytes)| bytes).filter(|bytes| *bytes <= TIB)
 }
 
-pub(super) fn cache_size(value: &Value) -> Parsed<u64> {
+pub(super) fn cache_size(value: &Value) -> Parsed<Option<u64>> {
+    if value.is("auto") {
+        return Ok(None);
+    }
     let hint = "use a size such as 64MiB or 2GiB, up to 1TiB; 0 turns the cache off";
-    Ok(unless_off(value, |value| size(&value.text).ok_or_else(|| hint.into()))?.unwrap_or(0))
+    Ok(unless_off(value, |value| size(&value.text).ok_or_else(|| hint.into()))?.or(Some(0)))
 }
 
 pub(super) fn rate(value: &Value) -> Parsed<Option<u64>> {

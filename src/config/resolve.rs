@@ -65,6 +65,7 @@ impl Sources {
             tls_self_signed,
             certificate,
             sites,
+            file: Layers(vec![&self.variables, &self.flags]).optional(&settings::CONFIG)?,
             hosts,
         })
     }

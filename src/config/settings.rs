@@ -135,8 +135,9 @@ settings! {
         QUEUE: usize = Server One("queue", "N") or "65536", parse::queue;
         /// Event loops over the one pool; auto is one a core
         LOOPS: usize = Server One("loops", "N|auto") or "1", parse::loops;
-        /// Memory for hot files; 0 turns the cache off
-        CACHE_SIZE: u64 = Server One("cache-size", "SIZE") or "128MiB", parse::cache_size;
+        /// Memory for hot files; 0 turns the cache off, and auto is 128MiB, or a quarter of a low
+        /// memory limit
+        CACHE_SIZE: Option<u64> = Server One("cache-size", "SIZE|auto") or "auto", parse::cache_size;
     }
     "Limits" {
         /// How long a client may take over a request head

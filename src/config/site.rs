@@ -2,7 +2,7 @@
 //! matched in, and every root was a readable directory when it was built.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -52,6 +52,8 @@ pub struct Site {
     /// Media types by extension, which is in lower case and has no dot.
     pub media_types: HashMap<String, String>,
     header_rules: headers::Rules,
+    /// The distinct names that `headers` and the rules set.
+    header_names: Vec<String>,
     redirects: Vec<Redirect>,
 }
 
@@ -119,6 +121,11 @@ impl Site {
         self.header_rules.matching(path)
     }
 
+    /// Whether any configured header has this name.
+    pub fn may_set_header(&self, name: &str) -> bool {
+        self.header_names.iter().any(|it| it.eq_ignore_ascii_case(name))
+    }
+
     /// The status and `Location` of the first redirect that matches `path`, which is as for
     /// [`header_rules`](Self::header_rules). The base path and the query are not added.
     pub fn redirect(&self, path: &[u8]) -> Option<(u16, String)> {
@@ -137,6 +144,9 @@ impl Site {
             origins if origins.iter().any(|origin| origin == "*") => Cors::Any,
             origins => Cors::Origins(origins),
         };
+        let (headers, header_rules) = (headers::merged(layers)?, headers::Rules::new(layers)?);
+        let names = headers.iter().map(|(name, _)| name.as_str()).chain(header_rules.names());
+        let header_names = Vec::from_iter(names.map(str::to_owned).collect::<HashSet<_>>());
         Ok(Self {
             hosts,
             certificate,
@@ -147,10 +157,11 @@ impl Site {
             spa: layers.get(&settings::SPA)?,
             clean_urls: layers.get(&settings::CLEAN_URLS)?,
             cors,
-            headers: headers::merged(layers)?,
+            headers,
             error_pages: error_pages(own)?,
             media_types: media_types(layers)?,
-            header_rules: headers::Rules::new(layers)?,
+            header_rules,
+            header_names,
             redirects: own
                 .tables("redirect")?
                 .iter()

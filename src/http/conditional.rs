@@ -1,5 +1,6 @@
 //! Conditional requests (RFC 9110 §13).
 
+use std::cmp::Ordering;
 use std::time::UNIX_EPOCH;
 
 use super::fields::split_once;
@@ -32,18 +33,19 @@ impl Validators<'_> {
     pub fn evaluate(&self, request: &Request<'_>) -> Verdict {
         let listed =
             |field, comparison| request.all(field).any(|tags| self.is_among(tags, comparison));
-        let modified_after = |field| Some(self.modified? > date(request, field)?);
+        let compare = |field| Some(self.modified?.cmp(&date(request, field)?));
 
         let failed = match request.has(Field::IfMatch) {
             true => !listed(Field::IfMatch, Comparison::Strong),
-            false => modified_after(Field::IfUnmodifiedSince) == Some(true),
+            false => compare(Field::IfUnmodifiedSince) == Some(Ordering::Greater),
         };
         if failed {
             return Verdict::PreconditionFailed;
         }
         let unchanged = match request.has(Field::IfNoneMatch) {
             true => listed(Field::IfNoneMatch, Comparison::Weak),
-            false => modified_after(Field::IfModifiedSince) == Some(false),
+            // After a rollback the client's date is the later one, and its copy is not current.
+            false => compare(Field::IfModifiedSince) == Some(Ordering::Equal),
         };
         if unchanged { Verdict::NotModified } else { Verdict::Proceed }
     }

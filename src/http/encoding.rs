@@ -3,7 +3,7 @@
 use super::fields::weighted;
 use super::request::{Field, Request};
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Encoding {
     Brotli,
     Zstd,
@@ -63,6 +63,9 @@ pub struct Accepted {
 }
 
 impl Accepted {
+    /// Has every sibling looked for, and the plain file sent.
+    pub const ONLY_TO_PROBE: Self = Self { all: Encodings::ALL, favourites: Encodings(0) };
+
     pub fn by(request: &Request<'_>) -> Self {
         if !request.has(Field::AcceptEncoding) {
             return Self::default();

@@ -53,12 +53,17 @@ pub fn for_extension(extension: &str) -> &'static str {
     }
 }
 
-/// The value of `Content-Type`: text is declared as UTF-8 unless the type says otherwise.
-pub fn content_type(media_type: &str) -> Cow<'_, str> {
-    match media_type.starts_with("text/") && !media_type.contains(';') {
+/// The value of `Content-Type`. Text in another encoding gets no charset, which would overrule the page's own.
+pub fn content_type(media_type: &str, is_utf8: bool) -> Cow<'_, str> {
+    match is_utf8 && media_type.starts_with("text/") && !media_type.contains(';') {
         true => Cow::Owned([media_type, "; charset=utf-8"].concat()),
         false => Cow::Borrowed(media_type),
     }
+}
+
+/// Whether files of this type are commonly written a line at a time, as logs are.
+pub fn is_line_oriented(media_type: &str) -> bool {
+    ["text/plain", "text/csv", "application/x-ndjson"].iter().any(|it| media_type.starts_with(it))
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

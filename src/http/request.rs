@@ -1,6 +1,9 @@
 //! A request as the core sees it, whichever protocol carried it. It borrows from the connection's input.
 
 use httparse::Header;
+use smallvec::SmallVec;
+
+use ::http::StatusCode;
 
 use super::fields;
 
@@ -25,6 +28,14 @@ impl Version {
     }
 }
 
+/// A request that is too malformed or too large for the core. The status is its whole answer.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Rejected {
+    pub status: StatusCode,
+    /// If so, the answer must have no body.
+    pub is_head: bool,
+}
+
 macro_rules! known_fields {
     ($($variant:ident = $name:literal,)*) => {
         /// The request fields that the server reads.
@@ -32,9 +43,14 @@ macro_rules! known_fields {
         pub enum Field { $($variant,)* }
 
         impl Field {
-            const COUNT: usize = [$($name,)*].len();
+            const ALL: &[(Self, &str)] = &[$((Self::$variant, $name),)*];
+            const COUNT: usize = Self::ALL.len();
 
-            fn named(name: &str) -> Option<Self> {
+            pub fn name(self) -> &'static str {
+                match self { $(Self::$variant => $name,)* }
+            }
+
+            pub fn named(name: &str) -> Option<Self> {
                 $(if name.eq_ignore_ascii_case($name) { return Some(Self::$variant) })*
                 None
             }
@@ -137,5 +153,53 @@ impl<'a> Request<'a> {
         members
             .find(|(name, _)| name.eq_ignore_ascii_case(media_type.as_bytes()))
             .map_or(0, |(_, weight)| weight)
+    }
+}
+
+/// A copy of a request that outlives the connection's input. It holds only the fields that the server reads.
+pub struct OwnedRequest {
+    /// The method and the target, then the host and the values.
+    bytes: Vec<u8>,
+    /// Where the first three end.
+    ends: [usize; 3],
+    /// Each with the length of its value.
+    fields: SmallVec<[(Field, u32); 6]>,
+    version: Version,
+}
+
+impl OwnedRequest {
+    pub fn new(request: &Request<'_>) -> Self {
+        let parts = [request.method.as_bytes(), request.target.as_bytes(), request.host];
+        let (mut bytes, mut fields) = (Vec::with_capacity(512), SmallVec::new());
+        let ends = parts.map(|part| {
+            bytes.extend_from_slice(part);
+            bytes.len()
+        });
+        for (field, _) in Field::ALL {
+            for value in request.all(*field) {
+                bytes.extend_from_slice(value);
+                fields.push((*field, value.len() as u32));
+            }
+        }
+        Self { bytes, ends, fields, version: request.version }
+    }
+
+    pub fn heap_size(&self) -> usize {
+        self.bytes.capacity()
+    }
+
+    pub fn with<T>(&self, inspect: impl FnOnce(&Request<'_>) -> T) -> T {
+        let [method_end, target_end, host_end] = self.ends;
+        let mut values = &self.bytes[host_end..];
+        let headers = self.fields.iter().map(|&(field, length)| Header {
+            name: field.name(),
+            value: values.split_off(..length as usize).unwrap_or_default(),
+        });
+        let headers: SmallVec<[_; 8]> = headers.collect();
+        let text = str::from_utf8(&self.bytes[..target_end]).expect("both were text");
+        let (method, target) = text.split_at(method_end);
+        let mut request = Request::new(method, target, self.version, &headers);
+        request.host = &self.bytes[target_end..host_end];
+        inspect(&request)
     }
 }

@@ -26,6 +26,12 @@ pub struct Line {
     format: LogFormat,
 }
 
+impl Line {
+    pub fn heap_size(&self) -> usize {
+        self.text.capacity()
+    }
+}
+
 #[derive(Default)]
 pub struct AccessLog {
     /// Finished lines.

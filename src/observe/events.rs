@@ -12,7 +12,7 @@ use super::sink::Sink;
 use crate::clock::Moment;
 use crate::config::LogLevel;
 
-const BUFFER: usize = 1 << 20;
+const BUFFER: usize = 256 << 10;
 /// A topic gets one line in this time.
 const QUIET: Duration = Duration::from_secs(5);
 
@@ -21,8 +21,12 @@ static LEVEL: AtomicU8 = AtomicU8::new(LogLevel::Info as u8);
 
 /// Until this is called, messages are written by the thread that has them.
 pub fn start() -> io::Result<Arc<Sink>> {
-    let sink = Sink::start("event-log", BUFFER, Box::new(io::stderr()))?;
+    let sink = Sink::start("event-log", BUFFER, Box::new(io::stderr()), report_log_failure)?;
     Ok(Arc::clone(SINK.get_or_init(|| sink)))
+}
+
+pub fn report_log_failure(error: &io::Error) {
+    warn_sparingly(Topic::Log, format_args!("cannot write the log: {error}"));
 }
 
 pub fn set_level(level: LogLevel) {
@@ -66,6 +70,7 @@ pub enum Topic {
     Accept,
     Links,
     Log,
+    Memory,
     Queue,
     Storage,
     Watches,

@@ -4,10 +4,9 @@ use std::fmt::{Display, Write};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use crate::disk::WorkerUsage;
+use crate::cache::store::Cache;
 use crate::http::StatusCode;
 use crate::pool::{self, Stats};
-use crate::site::cache::Cache;
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
@@ -73,6 +72,16 @@ impl Counters {
         self.total_micros.add(micros);
         self.by_duration[BOUNDS.iter().take_while(|&&bound| micros > bound).count()].add(1);
     }
+}
+
+/// What the workers are doing.
+pub struct WorkerUsage {
+    /// By worker: how long its current call has taken.
+    pub busy_for: Vec<Option<Duration>>,
+    pub stuck: usize,
+    /// Tasks that wait for a permit.
+    pub deferred: usize,
+    pub root_is_stuck: bool,
 }
 
 /// The whole server at one instant.
@@ -154,11 +163,7 @@ impl Readings<'_> {
 
     fn workers(&self, page: &mut Page) {
         let Self { pool, usage, .. } = self;
-        page.single(
-            "queue_depth",
-            "Tasks that wait for a worker.",
-            pool.queued + usage.defer,
-        );
+        page.single("queue_depth", "Tasks that wait for a worker.", pool.queued + usage.deferred);
         page.single("tasks_total", "Tasks that the loops have posted.", self.sum(|it| &it.tasks));
         page.single("tasks_sampled_total", "Tasks that were timed.", pool.sampled);
         page.single(

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use super::events::{self, Topic};
+use crate::sys;
 
 pub type Destination = Box<dyn Write + Send>;
 
@@ -23,16 +23,18 @@ struct State {
 }
 
 impl Sink {
+    /// `report` is told of each failure to write.
     pub fn start(
         thread_name: &str,
         capacity: usize,
         destination: Destination,
+        report: fn(&io::Error),
     ) -> io::Result<Arc<Self>> {
         let sink = Arc::new(Self { state: Mutex::default(), changed: Condvar::new(), capacity });
         let writer = Arc::clone(&sink);
-        std::thread::Builder::new()
-            .name(thread_name.into())
-            .spawn(move || writer.write_for_ever(destination))?;
+        sys::process::spawn(thread_name.into(), move || {
+            writer.write_for_ever(destination, report)
+        })?;
         Ok(sink)
     }
 
@@ -42,6 +44,11 @@ impl Sink {
         if state.lines.len() + lines.len() > self.capacity {
             state.dropped += count_lines(lines);
         } else {
+            // Doubling must not take it past its capacity.
+            let (len, needed) = (state.lines.len(), state.lines.len() + lines.len());
+            if needed > state.lines.capacity() {
+                state.lines.reserve_exact((2 * needed).min(self.capacity) - len);
+            }
             state.lines.extend_from_slice(lines);
             self.changed.notify_all();
         }
@@ -63,8 +70,9 @@ impl Sink {
         }));
     }
 
-    fn write_for_ever(&self, mut destination: Destination) {
-        let mut lines = Vec::new();
+    fn write_for_ever(&self, mut destination: Destination, report: fn(&io::Error)) {
+        // The rest of a line that a failure cut short. It goes first, so that no later line is glued on.
+        let (mut lines, mut unfinished) = (Vec::new(), Vec::new());
         loop {
             let is_idle =
                 |state: &mut State| state.lines.is_empty() && state.next_destination.is_none();
@@ -77,15 +85,22 @@ impl Sink {
             let next_destination = state.next_destination.take();
             drop(state);
 
-            destination = next_destination.unwrap_or(destination);
-            let written = destination.write_all(&lines).and_then(|()| destination.flush());
-
-            if let Err(error) = &written {
-                events::warn_sparingly(Topic::Log, format_args!("cannot write the log: {error}"));
+            if let Some(next) = next_destination {
+                write_from(&mut *destination, &mut &*std::mem::take(&mut unfinished)).ok();
+                destination = next;
             }
+            let (mut earlier, mut rest) = (&unfinished[..], &lines[..]);
+            let written = write_from(&mut *destination, &mut earlier)
+                .and_then(|()| write_from(&mut *destination, &mut rest));
+            written.as_ref().inspect_err(|error| report(error)).ok();
+            let is_mid_line =
+                lines[..lines.len() - rest.len()].last().is_some_and(|&byte| byte != b'\n');
+            let line_end =
+                memchr::memchr(b'\n', rest).filter(|_| is_mid_line).map_or(0, |at| at + 1);
+            unfinished = [earlier, &rest[..line_end]].concat();
 
             let mut state = self.lock();
-            state.dropped += if written.is_err() { count_lines(&lines) } else { 0 };
+            state.dropped += count_lines(&rest[line_end..]);
             state.is_writing = false;
             self.changed.notify_all();
             lines.clear();
@@ -96,6 +111,19 @@ impl Sink {
     fn lock(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+/// Like `write_all`, but leaves in `bytes` what was not written.
+fn write_from(destination: &mut dyn Write, bytes: &mut &[u8]) -> io::Result<()> {
+    while !bytes.is_empty() {
+        match destination.write(bytes) {
+            Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
+            Ok(count) => *bytes = &bytes[count..],
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) => return Err(error),
+        }
+    }
+    destination.flush()
 }
 
 fn count_lines(lines: &[u8]) -> u64 {

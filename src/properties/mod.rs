@@ -2,10 +2,14 @@
 //!
 //! The seeded property tests beside this file and the fuzz targets in `.ci/fuzz` both call them.
 
+mod hpack;
 mod http2;
+#[cfg(test)]
+mod http2_seeded;
 #[cfg(test)]
 mod seeded;
 
+pub use hpack::hpack_agrees_with;
 pub use http2::responses_stay_whole;
 use httparse::Header;
 
@@ -112,7 +116,7 @@ fn transcript<'a>(pieces: impl Iterator<Item = &'a [u8]>, reactions: &[Then]) ->
                             (it.method, it.target, it.version, it.host, it.get(Field::Range), next);
                         (format!("{facts:?}"), next.keeps_alive())
                     }
-                    Message::Rejected(status) => (status.to_string(), false),
+                    Message::Rejected(rejected) => (format!("{rejected:?}"), false),
                     Message::Http2Preface => ("preface".to_owned(), false),
                 };
                 seen.push(description);

@@ -8,7 +8,6 @@ use proptest::test_runner::RngSeed;
 
 use super::*;
 use crate::clock::Date;
-use crate::proto::frame;
 
 fn strung(pieces: &'static [&'static str], most: usize) -> impl Strategy<Value = String> {
     vec(select(pieces), 0..most).prop_map(|pieces| pieces.concat())
@@ -36,9 +35,6 @@ const LAST_WORDS: &[&str] = &[
     " ",
     "PRI * HTTP/2.0",
 ];
-const GET: &[u8] = b"\x82\x86\x84\x41\x01a";
-const PAYLOADS: &[&[u8]] =
-    &[GET, GET, b"", b"\x82\x86\x84\x41", b"\x01a", &[0, 0, 0, 8], &[0, 4, 0, 0, 0, 9], &[0; 8]];
 
 proptest! {
     #![proptest_config(ProptestConfig { cases: 2000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
@@ -88,7 +84,7 @@ proptest! {
         let fields: Vec<_> = fields.into_iter().filter_map(|(name, value)| Some((name, value?))).collect();
         let expected = match (if_match, unmodified_since, if_none_match, modified_since) {
             (Some("\"x\"" | "W/\"abc\""), ..) | (None, Some(99), ..) => Verdict::PreconditionFailed,
-            (.., Some("\"x\""), _) | (.., None, None | Some(99)) => Verdict::Proceed,
+            (.., Some("\"x\""), _) | (.., None, None | Some(99 | 101)) => Verdict::Proceed,
             _ => Verdict::NotModified,
         };
         let validators = Validators { etag: "\"abc\"", modified: Some(100) };
@@ -111,18 +107,6 @@ proptest! {
         input += &last_words;
         splitting_changes_nothing(input.as_bytes(), &sizes);
     }
-
-    #[test]
-    fn no_frames_mix_up_the_responses(
-        requests in 0..4u32,
-        frames in vec((0..11u8, select(&[0, 1, 4, 5, 5, 0x2d][..]), 0..12u32, select(PAYLOADS)), 0..5),
-        sizes in vec(1..80u8, 1..4),
-    ) {
-        let whole = frame::END_HEADERS | frame::END_STREAM;
-        let good: Vec<_> = (0..requests).map(|index| (frame::HEADERS, whole, 2 * index + 1, GET)).collect();
-        prop_assert_eq!(responses_stay_whole(&frame::encode(&good), &sizes), good.len());
-        responses_stay_whole(&frame::encode(&[good, frames].concat()), &sizes);
-    }
 }
 
 #[test]
@@ -136,11 +120,4 @@ fn oversized_heads_are_refused_alike_however_they_arrive() {
             splitting_changes_nothing(head.as_bytes(), &[1, 255]);
         }
     }
-}
-
-#[test]
-fn a_client_may_leave_with_its_request_unfinished_and_its_window_shut() {
-    let no_window = (frame::SETTINGS, 0, 0, &[0, 4, 0, 0, 0, 0][..]);
-    let input = frame::encode(&[no_window, (frame::HEADERS, frame::END_HEADERS, 1, GET)]);
-    assert_eq!(responses_stay_whole(&input, &[255]), 1);
 }

@@ -5,10 +5,9 @@
 
 use std::mem::MaybeUninit;
 
-use super::Rejection;
 use crate::clock::Date;
 use crate::http::fields::decimal;
-use crate::http::request::{Field, MAX_FIELDS, MAX_HEAD, MAX_TARGET, Request, Version};
+use crate::http::request::{Field, MAX_FIELDS, MAX_HEAD, MAX_TARGET, Rejected, Request, Version};
 use crate::http::{StatusCode, target};
 use crate::site::response::Response;
 
@@ -40,7 +39,7 @@ impl Persistence {
 
 pub enum Message<'a> {
     Request(&'a Request<'a>, Persistence),
-    Rejected(Rejection),
+    Rejected(Rejected),
     Http2Preface,
 }
 
@@ -103,6 +102,10 @@ impl Decoder {
         self.held.extend_from_slice(fresh);
     }
 
+    pub fn heap_size(&self) -> usize {
+        self.held.capacity()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.held.is_empty()
     }
@@ -160,15 +163,16 @@ fn parse(input: &[u8], handle: &mut impl FnMut(Message<'_>) -> Then) -> Option<(
         }
         Err(_) => StatusCode::BAD_REQUEST,
     };
-    Some((input.len(), handle(Message::Rejected(rejection))))
+    let rejected = Rejected { status: rejection, is_head: input.starts_with(b"HEAD ") };
+    Some((input.len(), handle(Message::Rejected(rejected))))
 }
 
 /// Checks what httparse leaves to us, and sets the request's host.
 fn check<'a>(
     request: &mut Request<'a>,
     authority: Option<&'a str>,
-) -> Result<Persistence, Rejection> {
-    const BAD: Rejection = StatusCode::BAD_REQUEST;
+) -> Result<Persistence, StatusCode> {
+    const BAD: StatusCode = StatusCode::BAD_REQUEST;
     if request.target.len() > MAX_TARGET {
         return Err(StatusCode::URI_TOO_LONG);
     }

@@ -3,7 +3,7 @@
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
-use super::{ACME_DIRECTORY, is_acme_token};
+use crate::cache::realms::Realms;
 use crate::config::{self, Realm};
 use crate::http::encoding::Encoding;
 use crate::http::fields::{split_once, strip_prefix_ignoring_case};
@@ -13,52 +13,46 @@ use crate::http::target;
 /// Far above any real name and password; bcrypt reads only 72 bytes.
 const MAX_CREDENTIALS: usize = 1024;
 
-/// A set of a site's realms.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Realms(u64);
+/// The realm with the longest prefix of the path; or, if there is none, that of its [source](of_source).
+pub fn guarding(site: &config::Site, path: &[u8]) -> Realms {
+    if site.realms.is_empty() {
+        return Realms::default();
+    }
+    let guards = |realm: &Realm| {
+        let is_exempt = realm.prefix.len() < ACME_DIRECTORY.len() && is_acme_token(path);
+        target::below(path, &realm.prefix).is_some() && !is_exempt
+    };
+    let own = site.realms.iter().position(guards).map(Realms::only);
+    own.or_else(|| Some(of_source(site, path)?.0)).unwrap_or_default()
+}
 
-impl Realms {
-    /// The realm with the longest prefix of the path, or of a path that serves the same content: a precompressed
-    /// sibling is guarded like its source, and a page like its clean URL.
-    pub fn guarding(site: &config::Site, path: &[u8]) -> Self {
-        if site.realms.is_empty() {
-            return Self::default();
-        }
-        let source = Encoding::ALL
-            .iter()
-            .find_map(|it| path.strip_suffix(it.suffix().as_bytes()))
-            .unwrap_or(path);
-        let clean = source.strip_suffix(b".html").filter(|_| site.clean_urls).unwrap_or(source);
-        let guards = |realm: &Realm| {
-            [path, source, clean].iter().any(|it| target::below(it, &realm.prefix).is_some())
+/// A precompressed sibling has the content of its source, and a page that of its clean URL. If a realm names one of
+/// those, this is that realm and the length of what the path adds to its prefix.
+pub fn of_source(site: &config::Site, path: &[u8]) -> Option<(Realms, usize)> {
+    site.realms.iter().enumerate().find_map(|(index, realm)| {
+        let added = path.strip_prefix(realm.prefix.as_bytes())?;
+        let is_suffix = |(page, encoding): (&str, &str)| {
+            added.strip_prefix(page.as_bytes()) == Some(encoding.as_bytes())
         };
-        let spares =
-            |realm: &Realm| realm.prefix.len() < ACME_DIRECTORY.len() && is_acme_token(path);
-        Self(
-            site.realms
-                .iter()
-                .position(|realm| guards(realm) && !spares(realm))
-                .map_or(0, |index| 1 << index),
-        )
-    }
+        (!added.is_empty() && suffixes(site).any(is_suffix))
+            .then(|| (Realms::only(index), added.len()))
+    })
+}
 
-    pub fn is_empty(self) -> bool {
-        self.0 == 0
-    }
+/// What a file's name may add to the URL that it is served at: a page's extension, then an encoding's.
+pub fn suffixes(site: &config::Site) -> impl Iterator<Item = (&'static str, &'static str)> {
+    let encodings = || [""].into_iter().chain(Encoding::ALL.map(Encoding::suffix));
+    let pages = [""].into_iter().chain(site.clean_urls.then_some(".html"));
+    pages.flat_map(move |page| encodings().map(move |encoding| (page, encoding)))
+}
 
-    pub fn union(self, other: Self) -> Self {
-        Self(self.0 | other.0)
-    }
+/// Where a certificate authority looks for its token (RFC 8555 §8.3).
+const ACME_DIRECTORY: &str = "/.well-known/acme-challenge";
 
-    pub fn includes(self, other: Self) -> bool {
-        self.0 & other.0 == other.0
-    }
-
-    pub fn indexes(self) -> impl Iterator<Item = u8> {
-        (0..u64::BITS - self.0.leading_zeros())
-            .filter(move |index| self.0 & (1 << index) != 0)
-            .map(|index| index as u8)
-    }
+/// The authority has no password and must reach the token, so rules for the whole site pass these by.
+pub fn is_acme_token(path: &[u8]) -> bool {
+    target::below(path, ACME_DIRECTORY)
+        .is_some_and(|token| token.len() > 1 && !token[1..].contains(&b'/'))
 }
 
 /// The request's `name:password`, still in Base64.

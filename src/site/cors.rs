@@ -1,12 +1,12 @@
 //! Cross-origin resource sharing, as the Fetch standard defines it.
 
-use crate::config::Cors;
-use crate::http::fields::Lines;
+use super::response::Response;
+use crate::config::{self, Cors};
 use crate::http::request::{Field, Request};
 
 /// Adds what lets the request's origin read the response, if the site allows that origin.
-pub fn allow(cors: &Cors, request: &Request<'_>, lines: &mut Lines) {
-    let origin = match (cors, request.get(Field::Origin)) {
+pub fn allow(config: &config::Site, request: &Request<'_>, response: &mut Response) {
+    let origin = match (&config.cors, request.get(Field::Origin)) {
         (Cors::Any, _) => b"*",
         (Cors::Origins(allowed), Some(origin))
             if allowed.iter().any(|it| it.as_bytes().eq_ignore_ascii_case(origin)) =>
@@ -15,18 +15,19 @@ pub fn allow(cors: &Cors, request: &Request<'_>, lines: &mut Lines) {
         }
         _ => return,
     };
-    lines.add("Access-Control-Allow-Origin", origin);
+    let mut add = |name, value: &[u8]| response.add_default(config, name, value);
+    add("Access-Control-Allow-Origin", origin);
     if request.method == "OPTIONS" && request.has(Field::PreflightMethod) {
-        lines
-            .add("Access-Control-Allow-Methods", "GET, HEAD, OPTIONS")
-            .add("Access-Control-Max-Age", "86400");
-        for names in request.all(Field::PreflightHeaders) {
-            lines.add("Access-Control-Allow-Headers", names);
+        add("Access-Control-Allow-Methods", b"GET, HEAD, OPTIONS");
+        add("Access-Control-Max-Age", b"86400");
+        if request.has(Field::PreflightHeaders) {
+            let names: Vec<_> = request.all(Field::PreflightHeaders).collect();
+            add("Access-Control-Allow-Headers", &names.join(&b", "[..]));
         }
     } else {
-        lines.add(
+        add(
             "Access-Control-Expose-Headers",
-            "Accept-Ranges, Content-Encoding, Content-Range, ETag",
+            b"Accept-Ranges, Content-Encoding, Content-Range, ETag",
         );
     }
 }

@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use super::auth::{self, Realms};
-use super::entry::{Absence, Answer, Entry, Resolution, Found};
-use super::key::{Key, KeyRef, Kind};
-use super::listing::View;
+use super::auth::{self, is_acme_token};
+use super::prepared::{Site, is_hidden};
 use super::present::present;
 use super::response::Response;
-use super::{Site, cors, is_acme_token, is_hidden};
+use super::{cors, listing};
+use crate::cache::entry::{Absence, Answer, Entry, Found, Resolution};
+use crate::cache::key::{Key, KeyRef, Kind};
+use crate::cache::realms::Realms;
 use crate::clock::Date;
 use crate::http::StatusCode;
 use crate::http::encoding::Accepted;
@@ -21,7 +22,7 @@ const ALLOW: &str = "GET, HEAD, OPTIONS";
 /// What can be answered without a trip to a worker.
 pub trait AnswerSource {
     /// An entry must be current, and the best that a worker could give for these encodings, with its file open.
-    fn recall(&mut self, site: &Arc<Site>, key: KeyRef<'_>, accepted: Accepted) -> Option<Answer>;
+    fn get(&mut self, site: &Arc<Site>, key: KeyRef<'_>, accepted: Accepted) -> Option<Answer>;
 
     /// Has a query answered for the sake of later requests.
     fn prefetch(&mut self, query: Query);
@@ -57,7 +58,7 @@ pub fn decide(
         None => Response::plain(StatusCode::NOT_FOUND, Lines::default())
             .because("no site has this host name"),
     };
-    Ok(response.fitted_to(request))
+    Ok(response.fitted_to(request.method == "HEAD"))
 }
 
 /// Why a step ends the way early.
@@ -94,9 +95,11 @@ impl<K: AnswerSource> Deciding<'_, K> {
                 self.error_page(status, &lines)?.because(reason)
             }
         };
-        cors::allow(&self.site.config.cors, self.request, &mut response.lines);
-        if let (Channel::Tls, Some(span)) = (self.channel, self.site.config.hsts) {
-            response.lines.add("Strict-Transport-Security", format!("max-age={}", span.as_secs()));
+        let config = &self.site.config;
+        cors::allow(config, self.request, &mut response);
+        if let (Channel::Tls, Some(span)) = (self.channel, config.hsts) {
+            let value = format!("max-age={}", span.as_secs());
+            response.add_default(config, "Strict-Transport-Security", value);
         }
         Ok(response)
     }
@@ -139,11 +142,18 @@ impl<K: AnswerSource> Deciding<'_, K> {
     }
 
     fn page(&mut self, path: &CleanPath<'_>) -> Result<Response, Stop> {
-        // A range always counts bytes of the plain file.
-        let negotiates = self.site.config.compress && !self.request.has(Field::Range);
-        let accepted = if negotiates { Accepted::by(self.request) } else { Accepted::default() };
-        let key = KeyRef::path(self.site, Kind::Page, path);
-        let answer = match self.answers.recall(self.site, key, accepted) {
+        let accepted = match (self.site.config.compress, self.request.has(Field::Range)) {
+            (true, false) => Accepted::by(self.request),
+            // A range always counts bytes of the plain file, but a date in `If-Range` depends on its siblings.
+            (true, true)
+                if self.request.get(Field::IfRange).is_some_and(|it| !it.ends_with(b"\"")) =>
+            {
+                Accepted::ONLY_TO_PROBE
+            }
+            _ => Accepted::default(),
+        };
+        let key = KeyRef::path(self.site.id(), Kind::Page, path);
+        let answer = match self.answers.get(self.site, key, accepted) {
             Some(answer) => answer,
             // The rules depend on the path alone, so a path that has an entry has passed them.
             None => {
@@ -154,14 +164,14 @@ impl<K: AnswerSource> Deciding<'_, K> {
         match entry.found {
             Found::SlashMissing => Ok(self.add_slash(path.as_bytes())),
             Found::Directory if self.site.mount_for(path.as_bytes()).0.listing => self.serve(
-                KeyRef::path(self.site, Kind::Listing(View::of(self.request)), path),
+                KeyRef::path(self.site.id(), Kind::Listing(listing::view(self.request)), path),
                 accepted,
             ),
             Found::Directory | Found::Nothing(Absence::NoSuchFile)
                 if self.site.config.spa && self.request.weight_of("text/html") > 0 =>
             {
                 let root = CleanPath::parse("/").expect("the root is a clean path");
-                self.serve(KeyRef::path(self.site, Kind::Shell, &root), accepted)
+                self.serve(KeyRef::path(self.site.id(), Kind::Shell, &root), accepted)
             }
             _ => self.present(entry, accepted),
         }
@@ -175,7 +185,7 @@ impl<K: AnswerSource> Deciding<'_, K> {
             let status = StatusCode::from_u16(status).unwrap_or(StatusCode::MOVED_PERMANENTLY);
             return Ok(Some(self.redirect(status, &location).because("a redirect rule matches")));
         }
-        self.authorise(Realms::guarding(&self.site.config, path))?;
+        self.authorise(auth::guarding(&self.site.config, path))?;
         let (mount, rest) = self.site.mount_for(path);
         if rest.split(|&byte| byte == b'/').any(|name| is_hidden(mount, name)) {
             return Err(refuse(
@@ -187,7 +197,7 @@ impl<K: AnswerSource> Deciding<'_, K> {
     }
 
     fn serve(&mut self, key: KeyRef<'_>, accepted: Accepted) -> Result<Response, Stop> {
-        let answer = self.recall(key, accepted)?;
+        let answer = self.answer(key, accepted)?;
         let entry = self.admit(&answer)?;
         self.present(entry, accepted)
     }
@@ -211,13 +221,15 @@ impl<K: AnswerSource> Deciding<'_, K> {
             .content
             .open()
             .ok_or_else(|| failure(StatusCode::SERVICE_UNAVAILABLE))?;
-        present(self.request, representation, content, self.now).map_err(|status| match status {
-            StatusCode::RANGE_NOT_SATISFIABLE => {
-                let range = format!("bytes */{}", representation.stamp.len);
-                refuse_with(status, "the range starts past the end", "Content-Range", &range)
-            }
-            _ => refuse(status, "a precondition does not hold"),
-        })
+        present(self.request, file, representation, content, self.now).map_err(
+            |status| match status {
+                StatusCode::RANGE_NOT_SATISFIABLE => {
+                    let range = format!("bytes */{}", representation.revision.stat.len);
+                    refuse_with(status, "the range starts past the end", "Content-Range", &range)
+                }
+                _ => refuse(status, "a precondition does not hold"),
+            },
+        )
     }
 
     /// The entry of an answer, if the client may see it.
@@ -237,10 +249,13 @@ impl<K: AnswerSource> Deciding<'_, K> {
                     "an auth rule guards it, and passwords belong on HTTPS",
                 ));
             }
-            let key =
-                auth::credentials(self.request).map(|it| KeyRef::password(self.site, index, it));
-            let verdict = key.map(|key| self.recall(key, Accepted::default())).transpose()?;
-            if !matches!(verdict.transpose().map_err(failure)?, Some(Resolution::PasswordIsRight(true))) {
+            let key = auth::credentials(self.request)
+                .map(|it| KeyRef::password(self.site.id(), index, it));
+            let verdict = key.map(|key| self.answer(key, Accepted::default())).transpose()?;
+            if !matches!(
+                verdict.transpose().map_err(failure)?,
+                Some(Resolution::PasswordIsRight(true))
+            ) {
                 let name = &self.site.config.realms[usize::from(index)].name;
                 let challenge = format!("Basic realm=\"{name}\", charset=\"UTF-8\"");
                 let reason = "an auth rule guards it, and the password is missing or wrong";
@@ -265,8 +280,8 @@ impl<K: AnswerSource> Deciding<'_, K> {
         let Some(path) = configured.and_then(|(_, path)| CleanPath::parse(path)) else {
             return Ok(Response::plain(status, lines));
         };
-        let key = KeyRef::path(self.site, Kind::ErrorPage, &path);
-        let page = self.recall(key, Accepted::default()).and_then(|answer| {
+        let key = KeyRef::path(self.site.id(), Kind::ErrorPage, &path);
+        let page = self.answer(key, Accepted::default()).and_then(|answer| {
             let Found::File(file) = &self.admit(&answer)?.found else { return Ok(None) };
             Ok(file.plain.content.open().map(|content| (Arc::clone(&file.plain), content)))
         });
@@ -285,8 +300,8 @@ impl<K: AnswerSource> Deciding<'_, K> {
         Ok(Response::plain(status, lines))
     }
 
-    fn recall(&mut self, key: KeyRef<'_>, accepted: Accepted) -> Result<Answer, Stop> {
-        self.answers.recall(self.site, key, accepted).ok_or_else(|| self.ask(key, accepted))
+    fn answer(&mut self, key: KeyRef<'_>, accepted: Accepted) -> Result<Answer, Stop> {
+        self.answers.get(self.site, key, accepted).ok_or_else(|| self.ask(key, accepted))
     }
 
     fn ask(&self, key: KeyRef<'_>, accepted: Accepted) -> Stop {

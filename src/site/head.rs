@@ -5,54 +5,19 @@ use std::sync::OnceLock;
 
 use smallvec::SmallVec;
 
-use super::Site;
-use super::auth::Realms;
-use super::content::{Content, Memory, FileStat};
-use super::entry::{Origin, Representation};
-use super::key::{KeyRef, Kind};
+use super::listing;
+use crate::cache::content::Content;
+use crate::cache::key::{KeyRef, Kind};
+use crate::cache::realms::Realms;
+use crate::cache::representation::{Head, Origin, Representation, Version};
 use crate::clock::Date;
-use crate::config::{self, Cors, EtagMode};
+use crate::config::{self, Cors};
 use crate::http::encoding::Encoding;
 use crate::http::fields::Lines;
 use crate::http::media::{self, Compressibility};
 
 /// 1980-01-03. Nix, image builders and archives freeze times before it, so those say nothing about the content.
 const EARLIEST_REAL_TIME: u64 = 315_705_600;
-
-/// An entity tag, with its quotes.
-pub type Tag = arrayvec::ArrayString<28>;
-
-/// The fields of a 200, ordered so that every other response takes a stretch of them.
-#[derive(Clone)]
-pub struct Head {
-    lines: Lines,
-    /// Where `Last-Modified`, `Accept-Ranges`, `Content-Type` and `Content-Length` start.
-    marks: [usize; 4],
-}
-
-impl Head {
-    pub fn whole(&self) -> &Lines {
-        &self.lines
-    }
-
-    /// What a 304 repeats (RFC 9110 §15.4.5), and the configured fields.
-    pub fn caching(&self) -> &[u8] {
-        &self.lines.as_bytes()[..self.marks[0]]
-    }
-
-    pub fn last_modified(&self) -> &[u8] {
-        &self.lines.as_bytes()[self.marks[0]..self.marks[1]]
-    }
-
-    /// `Accept-Ranges` and any `Content-Encoding`.
-    pub fn coding(&self) -> &[u8] {
-        &self.lines.as_bytes()[self.marks[1]..self.marks[2]]
-    }
-
-    pub fn content_type(&self) -> &[u8] {
-        &self.lines.as_bytes()[self.marks[2]..self.marks[3]]
-    }
-}
 
 /// What all the representations of one file have in common.
 pub struct Description<'a> {
@@ -65,13 +30,12 @@ pub struct Description<'a> {
 impl<'a> Description<'a> {
     /// `file_path` is the URL path of the file itself, which differs from the key's for an index file or a clean URL.
     pub fn new(
-        site: &'a Site,
+        config: &'a config::Site,
         key: KeyRef<'_>,
         file_path: &[u8],
-        stamp: &FileStat,
+        plain: &Version,
         realms: Realms,
     ) -> Self {
-        let config = &*site.config;
         let mut fields = Fields::of_site(config);
         let paths = [file_path, key.subject()];
         for path in &paths[..if file_path == key.subject() { 1 } else { 2 }] {
@@ -85,11 +49,16 @@ impl<'a> Description<'a> {
         }
 
         let media_type = match key.kind() {
-            Kind::Listing(view) => view.media_type(),
-            _ => site.media_type(file_path),
+            Kind::Listing(view) => listing::media_type(view),
+            _ => media_type(config, file_path),
         };
+        if media::extension(file_path) == "svgz" && fields.position("Content-Encoding").is_none() {
+            fields.set("Content-Encoding", "gzip");
+        }
+        // Of a file that is stored encoded, the text itself is unknown.
+        let is_utf8 = plain.is_utf8 || fields.position("Content-Encoding").is_some();
         let content_type =
-            fields.take("Content-Type").unwrap_or_else(|| media::content_type(media_type));
+            fields.take("Content-Type").unwrap_or_else(|| media::content_type(media_type, is_utf8));
         // A rule may declare that the files are stored encoded, as map tiles often are.
         let compressibility = match config.compress && fields.position("Content-Encoding").is_none()
         {
@@ -104,7 +73,7 @@ impl<'a> Description<'a> {
         }
         fields.vary_by_origin(config);
 
-        let seconds = u64::try_from(stamp.modified / 1_000_000_000).ok();
+        let seconds = u64::try_from(plain.revision.stat.modified / 1_000_000_000).ok();
         Self {
             fields,
             content_type,
@@ -115,11 +84,11 @@ impl<'a> Description<'a> {
 
     pub fn represent(
         &self,
-        version: Tagged,
+        version: Version,
         origin: Origin,
         encoding: Option<Encoding>,
     ) -> Representation {
-        let Tagged { content, stamp, etag } = version;
+        let Version { content, revision, etag, is_utf8 } = version;
         let mut lines = Lines::with_capacity(320);
         let mut marks = [0; 4];
         self.fields.write(lines.add("ETag", &*etag));
@@ -140,12 +109,13 @@ impl<'a> Description<'a> {
             Content::Memory(memory) => {
                 lines.add_number("Content-Length", memory.bytes.len() as u64)
             }
-            Content::Disk(_) => lines.add_number("Content-Length", stamp.len),
+            Content::Disk(_) => lines.add_number("Content-Length", revision.stat.len),
         };
         let head = Head { lines, marks };
         Representation {
             content,
-            stamp,
+            revision,
+            is_utf8,
             origin,
             encoding,
             etag,
@@ -156,76 +126,20 @@ impl<'a> Description<'a> {
     }
 }
 
-impl Representation {
-    pub fn version(&self) -> Tagged {
-        Tagged { content: self.content.clone(), stamp: self.stamp, etag: self.etag }
-    }
-
-    /// The same representation in other bytes, such as a tighter compression.
-    pub fn with_bytes(&self, bytes: Vec<u8>, origin: Origin) -> Self {
-        let mut lines = Lines::default();
-        lines
-            .extend(&self.head.lines.as_bytes()[..self.head.marks[3]])
-            .add_number("Content-Length", bytes.len() as u64);
-        let (content, head) =
-            (Content::Memory(Memory::counted(bytes)), Head { lines, marks: self.head.marks });
-        Self { content, origin, head, hpack: OnceLock::new(), ..self.clone() }
-    }
-}
-
-/// Bytes and the tag that names them.
-#[derive(Clone)]
-pub struct Tagged {
-    pub content: Content,
-    pub stamp: FileStat,
-    pub etag: Tag,
-}
-
-impl Tagged {
-    /// Tagged by content, so the tag survives a redeploy and agrees between replicas.
-    pub fn in_memory(bytes: Vec<u8>, stamp: FileStat) -> Self {
-        let etag = quoted_hash(&bytes);
-        Self { content: Content::Memory(Memory::counted(bytes)), stamp, etag }
-    }
-
-    /// Weakly tagged, so that compressing again, harder, keeps 304s working.
-    pub fn compressed(bytes: Vec<u8>, source: &Representation, encoding: Encoding) -> Self {
-        let mut etag = Tag::new();
-        for part in ["W/", source.etag.trim_end_matches('"'), "-", encoding.name(), "\""] {
-            etag.push_str(part);
-        }
-        Self { content: Content::Memory(Memory::counted(bytes)), stamp: source.stamp, etag }
-    }
-}
-
-/// The tag of a file that is too large to hash.
-pub fn stamp_tag(stamp: &FileStat, mode: EtagMode) -> Tag {
-    let changed = match mode {
-        EtagMode::Strict => stamp.changed,
-        EtagMode::Portable => 0,
-    };
-    quoted_hash([stamp.len.into(), stamp.modified, changed].map(i128::to_le_bytes).as_flattened())
-}
-
-pub fn quoted_hash(bytes: &[u8]) -> Tag {
-    let (hash, mut tag) = (twox_hash::XxHash3_64::oneshot(bytes), Tag::new());
-    let digits =
-        (0..16).rev().map(|place| b"0123456789abcdef"[(hash >> (4 * place)) as usize & 15]);
-    [b'"']
-        .into_iter()
-        .chain(digits)
-        .chain([b'"'])
-        .for_each(|byte| tag.push(char::from(byte & 0x7f)));
-    tag
+pub fn media_type<'a>(config: &'a config::Site, name: &[u8]) -> &'a str {
+    let extension = media::extension(name);
+    let configured = config.media_types.get(&*extension);
+    configured.map_or_else(|| media::for_extension(&extension), String::as_str)
 }
 
 /// The fields of an error or a redirect. A rule that makes files cacheable must not do the same for a 404.
-pub fn plain_lines(config: &config::Site) -> Lines {
-    let mut fields = Fields::of_site(config);
+pub fn plain_lines(config: Option<&config::Site>) -> Lines {
+    let mut fields = config.map_or_else(Fields::default, Fields::of_site);
     fields.set("Cache-Control", "no-cache");
+    fields.drop_rules_for_shared_caches();
     fields.take("Content-Type");
     fields.take("Content-Encoding");
-    fields.vary_by_origin(config);
+    config.inspect(|config| fields.vary_by_origin(config));
     let mut lines = Lines::default();
     fields.write(&mut lines);
     lines
@@ -234,11 +148,16 @@ pub fn plain_lines(config: &config::Site) -> Lines {
 /// Fields by name, while rules may still replace them.
 struct Fields<'a>(SmallVec<[(&'a str, Cow<'a, str>); 4]>);
 
+impl Default for Fields<'_> {
+    fn default() -> Self {
+        let fields = [("Cache-Control", "no-cache"), ("X-Content-Type-Options", "nosniff")];
+        Self(fields.into_iter().map(|(name, value)| (name, value.into())).collect())
+    }
+}
+
 impl<'a> Fields<'a> {
     fn of_site(config: &'a config::Site) -> Self {
-        let mut fields = Self(SmallVec::new());
-        fields.0.push(("Cache-Control", "no-cache".into()));
-        fields.0.push(("X-Content-Type-Options", "nosniff".into()));
+        let mut fields = Self::default();
         config.headers.iter().for_each(|(name, _)| drop(fields.take(name)));
         // A name given twice is sent twice, as `Transport` may be.
         let given = config.headers.iter().filter(|(_, value)| !value.is_empty());
@@ -278,15 +197,27 @@ impl<'a> Fields<'a> {
     /// A shared cache must not hand a guarded file to others, whatever a broad rule says (RFC 9111 §3.5).
     fn keep_private(&mut self) {
         let rule = self.take("Cache-Control").unwrap_or_default();
-        let kept = rule.split(',').map(str::trim).filter(|directive| {
-            !directive.is_empty()
-                && !directive.eq_ignore_ascii_case("public")
-                && !directive.eq_ignore_ascii_case("private")
+        let is_kept = |directive: &&str| {
+            let name = directive.split('=').next().unwrap_or_default().trim_end();
+            // The second half of a quoted list has no name of its own.
+            !directive.contains('"')
+                && !["", "public", "private", "s-maxage"]
+                    .iter()
+                    .any(|it| it.eq_ignore_ascii_case(name))
+        };
+        let directives =
+            ["private"].into_iter().chain(rule.split(',').map(str::trim).filter(is_kept));
+        self.0.push(("Cache-Control", directives.collect::<Vec<_>>().join(", ").into()));
+        self.drop_rules_for_shared_caches();
+    }
+
+    /// The fields that CDNs and proxies obey in place of `Cache-Control`, such as those of RFC 9213.
+    fn drop_rules_for_shared_caches(&mut self) {
+        self.0.retain(|(name, _)| {
+            let name = name.to_ascii_lowercase();
+            !(name.ends_with("-cache-control")
+                || matches!(&*name, "surrogate-control" | "edge-control" | "x-accel-expires"))
         });
-        self.0.push((
-            "Cache-Control",
-            ["private"].into_iter().chain(kept).collect::<Vec<_>>().join(", ").into(),
-        ));
     }
 
     fn write(&self, lines: &mut Lines) {

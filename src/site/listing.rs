@@ -4,17 +4,12 @@ use std::cmp::Ordering;
 use std::fmt::{self, Display};
 
 use askama::Template;
+use smallvec::SmallVec;
 
+use crate::cache::key::{Column, View};
 use crate::clock::Date;
 use crate::http::request::Request;
 use crate::http::target;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-enum Column {
-    Name,
-    Size,
-    Date,
-}
 
 const COLUMNS: [(Column, &str, &str); 3] = [
     (Column::Name, "name", "Name"),
@@ -22,55 +17,45 @@ const COLUMNS: [(Column, &str, &str); 3] = [
     (Column::Date, "date", "Modified (UTC)"),
 ];
 
-/// One of the ways in which a directory can be shown.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct View {
-    json: bool,
-    sort: Column,
-    descending: bool,
+pub fn view(request: &Request<'_>) -> View {
+    let query = target::split_query(request.target).1;
+    let value = |name| query.split(['?', '&']).find_map(|pair| pair.strip_prefix(name));
+    let sort = COLUMNS.iter().find(|(_, name, _)| value("sort=") == Some(name));
+    View {
+        json: request.weight_of("application/json") > request.weight_of("text/html"),
+        sort: sort.map_or(Column::Name, |&(column, ..)| column),
+        descending: value("order=") == Some("desc"),
+    }
 }
 
-impl View {
-    pub fn of(request: &Request<'_>) -> Self {
-        let query = target::split_query(request.target).1;
-        let value = |name| query.split(['?', '&']).find_map(|pair| pair.strip_prefix(name));
-        let sort = COLUMNS.iter().find(|(_, name, _)| value("sort=") == Some(name));
-        Self {
-            json: request.weight_of("application/json") > request.weight_of("text/html"),
-            sort: sort.map_or(Column::Name, |&(column, ..)| column),
-            descending: value("order=") == Some("desc"),
-        }
-    }
+pub fn media_type(view: View) -> &'static str {
+    if view.json { "application/json" } else { "text/html" }
+}
 
-    pub fn media_type(self) -> &'static str {
-        if self.json { "application/json" } else { "text/html" }
+/// `path` is the directory's, below the site's base path.
+pub fn render(view: View, path: &[u8], mut items: Vec<Item>) -> Vec<u8> {
+    items.sort_unstable_by(|a, b| {
+        b.is_directory().cmp(&a.is_directory()).then_with(|| compare(view, a, b))
+    });
+    // All at once, since growing by doubling could take twice what was reserved.
+    let mut page =
+        Vec::with_capacity(items.iter().map(Item::rendered_size).sum::<usize>() + (4 << 10));
+    match view.json {
+        true => serde_json::to_writer(&mut page, &items).expect("items are plain data"),
+        false => Page::new(view, path, &items).write_into(&mut page).expect("a Vec takes it all"),
     }
+    page.shrink_to_fit();
+    page
+}
 
-    /// `path` is the directory's, below the site's base path.
-    pub fn render(self, path: &[u8], mut items: Vec<Item>) -> Vec<u8> {
-        items.sort_unstable_by(|a, b| {
-            b.is_directory().cmp(&a.is_directory()).then_with(|| self.compare(a, b))
-        });
-        let mut rendered = match self.json {
-            true => serde_json::to_vec(&items).expect("items are plain data"),
-            false => Page::new(self, path, &items)
-                .render()
-                .expect("writing to a string cannot fail")
-                .into_bytes(),
-        };
-        rendered.shrink_to_fit();
-        rendered
-    }
-
-    fn compare(self, a: &Item, b: &Item) -> Ordering {
-        let by_column = match self.sort {
-            Column::Name => Ordering::Equal,
-            Column::Size => a.size.cmp(&b.size),
-            Column::Date => a.modified.cmp(&b.modified),
-        };
-        let ascending = by_column.then_with(|| compare_names(&a.name, &b.name));
-        if self.descending { ascending.reverse() } else { ascending }
-    }
+fn compare(view: View, a: &Item, b: &Item) -> Ordering {
+    let by_column = match view.sort {
+        Column::Name => Ordering::Equal,
+        Column::Size => a.size.cmp(&b.size),
+        Column::Date => a.modified.cmp(&b.modified),
+    };
+    let ascending = by_column.then_with(|| compare_names(&a.name, &b.name));
+    if view.descending { ascending.reverse() } else { ascending }
 }
 
 /// Ignores letter case, except to break a tie.
@@ -82,7 +67,7 @@ fn compare_names(a: &[u8], b: &[u8]) -> Ordering {
 }
 
 pub struct Item {
-    pub name: Vec<u8>,
+    pub name: SmallVec<[u8; 24]>,
     /// `None` for a directory.
     pub size: Option<u64>,
     /// Seconds since 1970.
@@ -90,6 +75,12 @@ pub struct Item {
 }
 
 impl Item {
+    /// The most that it takes in either format. Its name stands twice, and an escape has up to six bytes.
+    pub fn rendered_size(&self) -> usize {
+        let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"-._".contains(byte);
+        104 + self.name.iter().map(|byte| if is_plain(byte) { 2 } else { 9 }).sum::<usize>()
+    }
+
     fn is_directory(&self) -> bool {
         self.size.is_none()
     }

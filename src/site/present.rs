@@ -3,12 +3,14 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::content::{Body, Piece};
-use super::entry::Representation;
 use super::response::Response;
+use crate::cache::body::Body;
+use crate::cache::content::Piece;
+use crate::cache::entry::File;
+use crate::cache::representation::Representation;
 use crate::clock::Date;
 use crate::http::StatusCode;
-use crate::http::conditional::Verdict;
+use crate::http::conditional::{Validators, Verdict};
 use crate::http::fields::Lines;
 use crate::http::range::{self, Selection};
 use crate::http::request::{Field, Request};
@@ -16,12 +18,13 @@ use crate::http::request::{Field, Request};
 /// `content` is the representation's, opened. An error is the status to refuse with.
 pub fn present(
     request: &Request<'_>,
+    file: &File,
     representation: &Arc<Representation>,
     content: Piece,
     now: &Date,
 ) -> Result<Response, StatusCode> {
-    let (validators, head, length) =
-        (representation.validators(), &representation.head, content.len());
+    let validators = Validators { etag: &representation.etag, modified: representation.modified };
+    let (head, length) = (&representation.head, content.len());
     let is_from_future = representation.modified.is_some_and(|modified| modified > now.seconds);
     let dated_lines = || {
         let mut lines = Lines::with_capacity(head.whole().as_bytes().len() + 80);
@@ -45,6 +48,11 @@ pub fn present(
         Verdict::NotModified => return Ok(Response::new(StatusCode::NOT_MODIFIED, dated_lines())),
         Verdict::PreconditionFailed => return Err(StatusCode::PRECONDITION_FAILED),
     }
+    // All encodings share one date, so only a tag can say which of them the client has a part of (RFC 9110 §8.8.1).
+    let validators = Validators {
+        modified: validators.modified.filter(|_| !file.has_encodings()),
+        ..validators
+    };
     let range = request
         .get(Field::Range)
         .filter(|_| !request.is_repeated(Field::Range) && validators.allow_range(request));

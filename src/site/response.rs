@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::content::{Body, Piece};
-use super::entry::Representation;
+use crate::cache::body::Body;
+use crate::cache::content::Piece;
+use crate::cache::representation::Representation;
+use crate::config;
 use crate::http::StatusCode;
 use crate::http::fields::Lines;
-use crate::http::request::Request;
 
 pub struct Response {
     pub status: StatusCode,
@@ -47,8 +48,16 @@ impl Response {
     }
 
     /// The answer to HEAD is the answer to GET without its body.
-    pub fn fitted_to(self, request: &Request<'_>) -> Self {
-        if request.method == "HEAD" { Self { body: Body::default(), ..self } } else { self }
+    pub fn fitted_to(self, is_head: bool) -> Self {
+        if is_head { Self { body: Body::default(), ..self } } else { self }
+    }
+
+    /// Adds a field, unless the site's own headers have given it.
+    pub fn add_default(&mut self, config: &config::Site, name: &str, value: impl AsRef<[u8]>) {
+        let is_named = |(ours, _): (&[u8], &[u8])| ours.eq_ignore_ascii_case(name.as_bytes());
+        if !(config.may_set_header(name) && self.all_lines().flat_map(Lines::iter).any(is_named)) {
+            self.lines.add(name, value);
+        }
     }
 
     pub fn because(self, reason: &'static str) -> Self {

@@ -1,9 +1,11 @@
 //! A sealed memory file (memfd_create(2)).
 
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::{io, ptr};
 
-use super::{checked, new_descriptor};
+use rustix::fs::{self, MemfdFlags, SealFlags};
+use rustix::io::retry_on_intr;
+use rustix::mm::{self, MapFlags, ProtFlags};
 
 /// An immutable copy of some bytes that can be both read as memory and passed to `sendfile`.
 #[derive(Debug)]
@@ -15,28 +17,17 @@ pub struct Memfd {
 
 impl Memfd {
     pub fn new(bytes: &[u8]) -> io::Result<Self> {
-        let flags = libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING;
-        // SAFETY: the name is a C string.
         let fd =
-            new_descriptor(|| unsafe { libc::memfd_create(c"pooled-static".as_ptr(), flags) })?;
-        let raw = fd.as_raw_fd();
-        let mut rest = bytes;
+            fs::memfd_create("pooled-static", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
+        let (mut rest, len) = (bytes, bytes.len());
         while !rest.is_empty() {
-            // SAFETY: the pointer and length come from one slice.
-            rest = &rest[checked(|| unsafe { libc::write(raw, rest.as_ptr().cast(), rest.len()) })?
-                as usize..];
+            rest = &rest[retry_on_intr(|| rustix::io::write(&fd, rest))?..];
         }
-        let seals = libc::F_SEAL_WRITE | libc::F_SEAL_SHRINK | libc::F_SEAL_GROW;
-        // SAFETY: the call takes no pointer.
-        checked(|| unsafe { libc::fcntl(raw, libc::F_ADD_SEALS, seals) })?;
+        fs::fcntl_add_seals(&fd, SealFlags::WRITE | SealFlags::SHRINK | SealFlags::GROW)?;
         // SAFETY: the kernel picks the address, so no existing mapping is replaced.
-        let address = unsafe {
-            libc::mmap(ptr::null_mut(), bytes.len(), libc::PROT_READ, libc::MAP_PRIVATE, raw, 0)
-        };
-        if address == libc::MAP_FAILED {
-            return Err(io::Error::last_os_error());
-        }
-        Ok(Self { fd, address: address.expose_provenance(), len: bytes.len() })
+        let address =
+            unsafe { mm::mmap(ptr::null_mut(), len, ProtFlags::READ, MapFlags::PRIVATE, &fd, 0) }?;
+        Ok(Self { fd, address: address.expose_provenance(), len })
     }
 
     pub fn bytes(&self) -> &[u8] {
@@ -54,6 +45,6 @@ impl AsFd for Memfd {
 impl Drop for Memfd {
     fn drop(&mut self) {
         // SAFETY: this is the mapping that `new` made, and no borrow of it outlives `self`.
-        unsafe { libc::munmap(ptr::with_exposed_provenance_mut(self.address), self.len) };
+        unsafe { mm::munmap(ptr::with_exposed_provenance_mut(self.address), self.len) }.ok();
     }
 }

@@ -1,11 +1,15 @@
-//! The process itself: its scheduling, memory, limits and user.
+//! The process itself: its threads, allocator and user.
 
 use std::ffi::CString;
 use std::mem::MaybeUninit;
 use std::sync::atomic::AtomicU64;
-use std::{io, ptr};
+use std::{io, ptr, thread};
 
-use super::checked;
+use super::limits::{MemoryLimit, STACK_SIZE};
+
+pub fn spawn(name: String, run: impl FnOnce() + Send + 'static) -> io::Result<()> {
+    thread::Builder::new().name(name).stack_size(STACK_SIZE).spawn(run).map(drop)
+}
 
 /// Stops the calling thread from preempting others when it wakes. A sandbox may refuse, which costs only speed.
 pub fn schedule_as_batch() {
@@ -19,17 +23,19 @@ pub fn zeroed_counters(count: usize) -> Box<[AtomicU64]> {
     unsafe { Box::new_zeroed_slice(count).assume_init() }
 }
 
-/// Has the allocator keep and reuse large buffers. Left alone, glibc hands each one back to the kernel and
-/// then pays a fault for every page of the next.
-pub fn tune_allocator(arenas: usize) {
+/// Has the allocator keep and reuse large buffers, as far as the limit allows. Left alone, glibc hands each one back
+/// to the kernel and then pays a fault for every page of the next.
+pub fn tune_allocator(cores: usize, limit: MemoryLimit) {
+    let share = |parts: u64, most: u64| (limit.available / parts).clamp(1, most);
+    let arenas = if limit.counts_address_space { 1 } else { share(256 << 20, cores as u64) };
     #[cfg(target_env = "gnu")]
     for (setting, value) in [
-        (libc::M_MMAP_THRESHOLD, 4 << 20),
-        (libc::M_TRIM_THRESHOLD, 64 << 20),
-        (libc::M_ARENA_MAX, arenas as i32),
+        (libc::M_MMAP_THRESHOLD, share(256, 4 << 20)),
+        (libc::M_TRIM_THRESHOLD, share(32 * arenas, 64 << 20)),
+        (libc::M_ARENA_MAX, arenas),
     ] {
         // SAFETY: the call takes no pointer.
-        unsafe { libc::mallopt(setting, value) };
+        unsafe { libc::mallopt(setting, value as i32) };
     }
 }
 
@@ -40,18 +46,6 @@ pub fn trim_allocator() {
     unsafe {
         libc::malloc_trim(0)
     };
-}
-
-/// Raises the soft limit on descriptors to the hard one, and returns the limit in force.
-pub fn raise_descriptor_limit() -> io::Result<usize> {
-    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-    // SAFETY: `limit` outlives the call.
-    checked(|| unsafe { libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) })?;
-    let raised = libc::rlimit { rlim_cur: limit.rlim_max, ..limit };
-    // SAFETY: `raised` outlives the call.
-    let granted = checked(|| unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &raised) })
-        .map_or(limit, |_| raised);
-    Ok(granted.rlim_cur.try_into().unwrap_or(usize::MAX))
 }
 
 pub struct User {
@@ -84,14 +78,15 @@ pub fn find_user(name: &str) -> io::Result<User> {
 
 /// Takes on a user's identity and groups, for good and on every thread.
 pub fn become_user(user: &User) -> io::Result<()> {
-    // SAFETY: the calls take no pointer.
-    if unsafe { libc::getuid() == user.id && libc::geteuid() == user.id } {
+    if [rustix::process::getuid(), rustix::process::geteuid()].map(|id| id.as_raw()) == [user.id; 2]
+    {
         return Ok(());
     }
-    // SAFETY: `name` is a C string that outlives the call.
-    checked(|| unsafe { libc::initgroups(user.name.as_ptr(), user.group) })?;
-    // SAFETY: the call takes no pointer.
-    checked(|| unsafe { libc::setgid(user.group) })?;
-    // SAFETY: the call takes no pointer.
-    checked(|| unsafe { libc::setuid(user.id) }).map(drop)
+    // SAFETY: `name` is a C string that outlives the call, and the others take no pointer.
+    let has_become = unsafe {
+        libc::initgroups(user.name.as_ptr(), user.group) == 0
+            && libc::setgid(user.group) == 0
+            && libc::setuid(user.id) == 0
+    };
+    if has_become { Ok(()) } else { Err(io::Error::last_os_error()) }
 }

@@ -1,45 +1,113 @@
-//! What socket2 lacks, or does through glibc.
+//! Sockets: what a connection asks of its own, and what socket2 lacks.
 
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::io::{self, IoSlice};
+use std::net::Shutdown;
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::{io, ptr};
+use std::time::Duration;
 
-use super::checked;
+use rustix::io::retry_on_intr;
+use rustix::ioctl::{Getter, Opcode, ioctl};
+use rustix::net::{RecvFlags, SendAncillaryBuffer, SendFlags};
+use socket2::Socket;
 
-const NULL: *const u8 = ptr::null();
-/// Appends up to `count` bytes from a socket, without first zeroing the room for them.
-#[inline(always)]
-pub fn receive(socket: BorrowedFd<'_>, buffer: &mut Vec<u8>, count: usize) -> io::Result<usize> {
-    buffer.reserve(count);
-    let (fd, room) = (socket.as_raw_fd(), buffer.spare_capacity_mut().as_mut_ptr());
-    // SAFETY: `room` has space for `count` bytes, and the address may be null.
-    let received =
-        checked(|| unsafe { libc::syscall(libc::SYS_recvfrom, fd, room, count, 0, NULL, NULL) })?
-            as usize;
-    // SAFETY: the kernel has written that many bytes there.
-    unsafe { buffer.set_len(buffer.len() + received) };
-    Ok(received)
+/// A connected, non-blocking stream socket. Tests put one in its place that needs no kernel.
+pub trait Stream: Send + Sync {
+    fn fd(&self) -> RawFd;
+
+    fn receive(&self, buffer: &mut [u8]) -> io::Result<usize>;
+
+    /// `more_follows` lets the kernel hold the bytes back for the next send, or for the FIN.
+    fn send(&self, parts: &[IoSlice<'_>], more_follows: bool) -> io::Result<usize>;
+
+    /// Queues the file's own pages, not a copy of them.
+    fn send_file(&self, file: BorrowedFd<'_>, offset: u64, count: usize) -> io::Result<usize>;
+
+    fn shut_down(&self, how: Shutdown) -> io::Result<()>;
+
+    /// Makes the close a reset, which frees the kernel's buffers at once.
+    fn reset_on_close(&self);
+
+    /// The socket counts as full while this much is unsent.
+    fn limit_unsent(&self, bytes: u32);
+
+    /// How much the peer has not acknowledged.
+    fn queued(&self) -> usize;
+
+    /// False only if the peer is certainly not on this machine.
+    fn may_be_local(&self) -> bool;
 }
 
-#[inline(always)]
-pub fn send(socket: BorrowedFd<'_>, bytes: &[u8], flags: i32) -> io::Result<usize> {
-    let fd = socket.as_raw_fd();
-    // SAFETY: the pointer and length come from one slice, and the address may be null.
-    let call = || unsafe {
-        libc::syscall(libc::SYS_sendto, fd, bytes.as_ptr(), bytes.len(), flags, NULL, 0)
-    };
-    checked(call).map(|sent| sent as usize)
+impl Stream for Socket {
+    fn fd(&self) -> RawFd {
+        self.as_raw_fd()
+    }
+
+    fn receive(&self, buffer: &mut [u8]) -> io::Result<usize> {
+        Ok(retry_on_intr(|| rustix::net::recv(self, &mut *buffer, RecvFlags::empty()))?.0)
+    }
+
+    fn send(&self, parts: &[IoSlice<'_>], more_follows: bool) -> io::Result<usize> {
+        let flags =
+            SendFlags::NOSIGNAL | if more_follows { SendFlags::MORE } else { SendFlags::empty() };
+        Ok(retry_on_intr(|| match parts {
+            [only] => rustix::net::send(self, only, flags),
+            _ => rustix::net::sendmsg(self, parts, &mut SendAncillaryBuffer::default(), flags),
+        })?)
+    }
+
+    fn send_file(&self, file: BorrowedFd<'_>, mut offset: u64, count: usize) -> io::Result<usize> {
+        // FUSE gives up a read when a signal comes, whatever the handler asked for.
+        Ok(retry_on_intr(|| rustix::fs::sendfile(self, file, Some(&mut offset), count))?)
+    }
+
+    fn shut_down(&self, how: Shutdown) -> io::Result<()> {
+        self.shutdown(how)
+    }
+
+    fn reset_on_close(&self) {
+        self.set_linger(Some(Duration::ZERO)).ok();
+    }
+
+    fn limit_unsent(&self, bytes: u32) {
+        // A Unix socket has no such option.
+        self.set_tcp_notsent_lowat(bytes).ok();
+    }
+
+    fn queued(&self) -> usize {
+        // SAFETY: SIOCOUTQ, which is TIOCOUTQ, writes one `int` (tcp(7)).
+        let queued =
+            unsafe { ioctl(self, Getter::<{ libc::TIOCOUTQ as Opcode }, libc::c_int>::new()) };
+        queued.map_or(0, |count| count as usize)
+    }
+
+    fn may_be_local(&self) -> bool {
+        // A container on this machine has an address of its own, but a round trip of microseconds.
+        let peer = self.peer_addr().ok().and_then(|peer| peer.as_socket());
+        peer.is_none_or(|peer| peer.ip().to_canonical().is_loopback())
+            || least_round_trip(self) < Duration::from_millis(1)
+    }
+}
+
+/// Zero if the kernel does not say.
+fn least_round_trip(socket: &Socket) -> Duration {
+    // `struct tcp_info` up to `tcpi_min_rtt`, which not every libc declares.
+    let mut info = [0u32; 38];
+    let (value, mut size) = (info.as_mut_ptr().cast(), size_of_val(&info) as libc::socklen_t);
+    // SAFETY: `value` points at `size` bytes that outlive the call.
+    unsafe { libc::getsockopt(socket.fd(), libc::IPPROTO_TCP, libc::TCP_INFO, value, &mut size) };
+    // It is all ones until the first sample.
+    Duration::from_micros(if info[37] == u32::MAX { 0 } else { info[37].into() })
 }
 
 /// Has the kernel keep a new connection to itself until it has sent something, for up to a second.
-pub fn defer_accept(listener: BorrowedFd<'_>, is_on: bool) -> io::Result<()> {
-    let (fd, seconds) = (listener.as_raw_fd(), libc::c_int::from(is_on));
+pub fn defer_accept(listener: &Socket, is_on: bool) {
+    let seconds = libc::c_int::from(is_on);
     let (value, size) = ((&raw const seconds).cast(), size_of_val(&seconds) as libc::socklen_t);
-    // SAFETY: `value` points at `size` bytes that outlive the call.
-    checked(|| unsafe {
-        libc::setsockopt(fd, libc::IPPROTO_TCP, libc::TCP_DEFER_ACCEPT, value, size)
-    })
-    .map(drop)
+    // SAFETY: `value` points at `size` bytes that outlive the call. It fails on a Unix socket, which is harmless.
+    unsafe {
+        libc::setsockopt(listener.fd(), libc::IPPROTO_TCP, libc::TCP_DEFER_ACCEPT, value, size)
+    };
 }
 
 /// The sockets that systemd passed to this process, with their names. Only the first call gets them.
@@ -51,4 +119,10 @@ pub fn inherited_sockets() -> io::Result<Vec<(OwnedFd, String)>> {
     // SAFETY: systemd hands these descriptors to this process alone, and `TAKEN` keeps us from claiming them twice.
     let claim = |(fd, name)| (unsafe { OwnedFd::from_raw_fd(fd) }, name);
     Ok(sd_notify::listen_fds_with_names()?.map(claim).collect())
+}
+
+#[cfg(all(test, target_env = "gnu"))]
+#[test]
+fn the_least_round_trip_is_read_from_its_own_field() {
+    assert_eq!(std::mem::offset_of!(libc::tcp_info, tcpi_min_rtt), 37 * size_of::<u32>());
 }

@@ -6,11 +6,9 @@ use crate::kit::{command, tool};
 use crate::support::{Setup, run};
 
 /// The cases that do not apply to a server that only reads, each with the way in which it fails.
-const NOT_APPLICABLE: [(&str, &str); 2] = [
+const NOT_APPLICABLE: [(&str, &str); 1] = [
     // It wants 200 for a POST.
     ("sends headers frame with te trailers", "left: 405"),
-    // The fault is in the trailers of a POST, which `h2` drops unseen. The POST gets 405.
-    ("sends headers frame with pseudo header in trailer", "Timed out"),
 ];
 
 #[test]

@@ -179,3 +179,18 @@ fn many_streams_at_once_all_succeed() {
         }
     }
 }
+
+#[test]
+#[ignore = "needs h2load"]
+fn five_thousand_downloads_at_once_take_under_100_mib() {
+    let names: Vec<_> = (0..20).map(|n| n.to_string()).collect();
+    let setup = names.iter().fold(Setup::new().tls(), |it, name| it.file(name, noise(1, 3 * MIB)));
+    let server = setup.start();
+    for base in [server.url("/"), server.tls_url("/")] {
+        let urls: String = names.iter().map(|name| format!(" {base}{name}")).collect();
+        let report = tool(&setup, &format!("h2load -c 50 -m 100 --duration 3{urls}"));
+        assert!(!report.says(" 0 failed, 0 errored").stdout.contains("(0) data"), "{report:?}");
+    }
+    let peak = Usage::of(&server).peak_memory();
+    assert!(peak < 100 * MIB, "the server grew to {} MiB", peak / MIB);
+}

@@ -8,15 +8,14 @@ use std::time::Duration;
 use crate::faulty_fs::{Call, Fault};
 use crate::http2::completes;
 use crate::kit::frames::{
-    CANCEL, CONTINUATION, DATA, END_HEADERS, END_STREAM, End, Frames, HEADERS, LARGEST_WINDOW,
-    PING, PUSH_PROMISE, RST_STREAM, SETTINGS, WINDOW_UPDATE, frame,
+    CANCEL, CONTINUATION, DATA, END_HEADERS, END_STREAM, ENHANCE_YOUR_CALM, End, Frames, HEADERS,
+    LARGEST_WINDOW, PING, PUSH_PROMISE, REFUSED_STREAM, RST_STREAM, SETTINGS, WINDOW_UPDATE, frame,
 };
-use crate::kit::{LARGE, Usage, during, mount, patient, repeat_until_stopped, settle, timed_out};
+use crate::kit::{LARGE, Usage, during, mount, patient, settle, timed_out};
 use crate::support::{KIB, MIB, Protocol, Server, Setup, noise, wait_until};
 
 const STREAM_LIMIT: usize = 128;
 const TASK_LIMIT: usize = 256;
-const REFUSED_STREAM: u32 = 7;
 
 fn uncached() -> Setup {
     let setup = patient(4).args(["--cache-size", "0"]).file("small", "small");
@@ -234,8 +233,13 @@ fn headers_that_stop_midway_time_out() {
 fn pings_and_settings_whose_answers_are_never_read_cost_little() {
     let server = uncached().start();
     for frames in [frame(PING, 0, 0, &[0; 8]), frame(SETTINGS, 0, 0, &[])] {
-        let client = Frames::connect(server.address(), 0);
-        repeat_until_stopped(client.socket(), &frames);
+        let mut client = Frames::connect(server.address(), 0);
+        // The server stops reading, or gives up on the connection and discards what follows.
+        client.socket().set_write_timeout(Some(Duration::from_millis(500))).unwrap();
+        let batch = frames.repeat(2000);
+        let _ = (0..128 * MIB / batch.len()).try_for_each(|_| client.send(&batch));
         others_are_served(&server);
+        client.read_until(|_| false);
+        assert_eq!(client.goaway, Some(ENHANCE_YOUR_CALM));
     }
 }

@@ -10,6 +10,7 @@ use crate::support::Connection;
 
 pub const DATA: u8 = 0;
 pub const HEADERS: u8 = 1;
+pub const PRIORITY: u8 = 2;
 pub const RST_STREAM: u8 = 3;
 pub const SETTINGS: u8 = 4;
 pub const PUSH_PROMISE: u8 = 5;
@@ -17,12 +18,19 @@ pub const PING: u8 = 6;
 pub const GOAWAY: u8 = 7;
 pub const WINDOW_UPDATE: u8 = 8;
 pub const CONTINUATION: u8 = 9;
+pub const PRIORITY_UPDATE: u8 = 0x10;
 
 pub const END_STREAM: u8 = 1;
 pub const ACK: u8 = 1;
 pub const END_HEADERS: u8 = 4;
 
+pub const PROTOCOL_ERROR: u32 = 1;
+pub const REFUSED_STREAM: u32 = 7;
 pub const CANCEL: u32 = 8;
+pub const COMPRESSION_ERROR: u32 = 9;
+pub const ENHANCE_YOUR_CALM: u32 = 11;
+
+const MAX_PAYLOAD: usize = 16 << 10;
 pub const LARGEST_WINDOW: u32 = (1 << 31) - 1;
 const DEFAULT_WINDOW: u32 = 65_535;
 const INITIAL_WINDOW_SIZE: u16 = 4;
@@ -32,10 +40,20 @@ pub fn frame(kind: u8, flags: u8, stream: u32, payload: &[u8]) -> Vec<u8> {
     [&length[1..], &[kind, flags], &stream.to_be_bytes(), payload].concat()
 }
 
+pub fn cancel(stream: u32) -> Vec<u8> {
+    frame(RST_STREAM, 0, stream, &CANCEL.to_be_bytes())
+}
+
+/// RFC 9218 §7.1.
+pub fn priority_update(stream: u32, priority: &str) -> Vec<u8> {
+    frame(PRIORITY_UPDATE, 0, 0, &[&stream.to_be_bytes(), priority.as_bytes()].concat())
+}
+
 /// What has arrived on one stream.
 #[derive(Default)]
 pub struct Stream {
     pub status: Option<u16>,
+    pub fields: HashMap<String, String>,
     pub body: Vec<u8>,
     pub end: Option<End>,
 }
@@ -54,6 +72,10 @@ pub struct Frames {
     streams: HashMap<u32, Stream>,
     pings_answered: usize,
     pub settings: HashMap<u16, u32>,
+    /// The stream of each DATA frame so far.
+    pub data_order: Vec<u32>,
+    /// The `:authority` of requests.
+    pub authority: &'static str,
     /// The error code of the latest GOAWAY.
     pub goaway: Option<u32>,
 }
@@ -68,7 +90,7 @@ impl Frames {
         Self::over(Connection::tls(address, "localhost", &["h2"]).unwrap(), window)
     }
 
-    fn over(connection: Connection, window: u32) -> Self {
+    pub fn over(connection: Connection, window: u32) -> Self {
         let mut client = Self {
             connection,
             encoder: loona_hpack::Encoder::new(),
@@ -77,11 +99,12 @@ impl Frames {
             streams: HashMap::new(),
             pings_answered: 0,
             settings: HashMap::new(),
+            data_order: Vec::new(),
+            authority: "localhost",
             goaway: None,
         };
-        let setting = [&INITIAL_WINDOW_SIZE.to_be_bytes()[..], &window.to_be_bytes()].concat();
         client.send(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n").unwrap();
-        client.send(&frame(SETTINGS, 0, 0, &setting)).unwrap();
+        client.set_initial_window(window);
         client.open_window(0, LARGEST_WINDOW - DEFAULT_WINDOW);
         client.synchronise();
         client
@@ -97,18 +120,50 @@ impl Frames {
 
     /// Takes the next stream, and returns it with the HEADERS frame of a GET, not yet sent.
     pub fn headers(&mut self, path: &str, flags: u8) -> (u32, Vec<u8>) {
-        let stream = self.next_stream;
-        self.next_stream += 2;
-        let fields =
-            [(":method", "GET"), (":scheme", "http"), (":authority", "localhost"), (":path", path)];
-        let block = self.encoder.encode(fields.map(|(k, v)| (k.as_bytes(), v.as_bytes())));
+        let (stream, block) = (self.take_stream(), self.block("GET", path, &[]));
         (stream, frame(HEADERS, flags, stream, &block))
     }
 
+    pub fn take_stream(&mut self) -> u32 {
+        self.next_stream += 2;
+        self.next_stream - 2
+    }
+
     pub fn get(&mut self, path: &str) -> u32 {
-        let (stream, headers) = self.headers(path, END_STREAM | END_HEADERS);
-        self.send(&headers).unwrap();
+        self.request("GET", path, &[])
+    }
+
+    /// Sends a request with no body, whose fields go out exactly as written.
+    pub fn request(&mut self, method: &str, path: &str, fields: &[(&str, &str)]) -> u32 {
+        let block = self.block(method, path, fields);
+        self.send_block(&block)
+    }
+
+    /// Sends any bytes as the field block of the next stream, in as many frames as it takes.
+    pub fn send_block(&mut self, block: &[u8]) -> u32 {
+        let stream = self.take_stream();
+        for (index, fragment) in block.chunks(MAX_PAYLOAD).enumerate() {
+            let (kind, flags) = if index == 0 { (HEADERS, END_STREAM) } else { (CONTINUATION, 0) };
+            let last = if (index + 1) * MAX_PAYLOAD >= block.len() { END_HEADERS } else { 0 };
+            self.send(&frame(kind, flags | last, stream, fragment)).unwrap();
+        }
         stream
+    }
+
+    fn block(&mut self, method: &str, path: &str, fields: &[(&str, &str)]) -> Vec<u8> {
+        let pseudo = [
+            (":method", method),
+            (":scheme", "http"),
+            (":authority", self.authority),
+            (":path", path),
+        ];
+        self.encoder.encode(pseudo.iter().chain(fields).map(|(k, v)| (k.as_bytes(), v.as_bytes())))
+    }
+
+    /// Changes the windows of all streams at the same instant.
+    pub fn set_initial_window(&mut self, window: u32) {
+        let setting = [&INITIAL_WINDOW_SIZE.to_be_bytes()[..], &window.to_be_bytes()].concat();
+        self.send(&frame(SETTINGS, 0, 0, &setting)).unwrap();
     }
 
     pub fn open_window(&mut self, stream: u32, by: u32) {
@@ -145,6 +200,11 @@ impl Frames {
         true
     }
 
+    /// Reads while the socket has input. Returns false if the connection has ended.
+    pub fn read_what_has_come(&mut self) -> bool {
+        self.read_until(|client| super::is_silent(&client.connection))
+    }
+
     fn read_frame(&mut self) -> io::Result<()> {
         let word = |bytes: &[u8]| u32::from_be_bytes(bytes[..4].try_into().unwrap());
         let mut head = [0; 9];
@@ -154,10 +214,15 @@ impl Frames {
         self.connection.read_exact(&mut payload)?;
         let stream = self.streams.entry(id).or_default();
         match kind {
-            DATA => stream.body.append(&mut payload),
+            DATA => {
+                stream.body.append(&mut payload);
+                self.data_order.push(id);
+            }
             HEADERS => {
                 let fields = self.decoder.decode(&payload).unwrap();
                 stream.status = Some(str::from_utf8(&fields[0].1).unwrap().parse().unwrap());
+                let text = |bytes| String::from_utf8(bytes).unwrap();
+                stream.fields = fields.into_iter().map(|(k, v)| (text(k), text(v))).collect();
             }
             RST_STREAM => stream.end = stream.end.or(Some(End::Reset(word(&payload)))),
             GOAWAY => self.goaway = Some(word(&payload[4..])),

@@ -1,0 +1,13 @@
+//! What workers have found, and for how long it may be served. Pure: nothing here does I/O.
+
+pub mod body;
+pub mod changes;
+pub mod content;
+pub mod entry;
+pub mod freshness;
+pub mod key;
+pub mod open_file;
+pub mod realms;
+pub mod representation;
+pub mod revision;
+pub mod store;

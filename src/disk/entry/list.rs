@@ -1,0 +1,116 @@
+//! Reads a directory for a listing. It holds what a GET would serve, and is whole or not at all.
+
+use std::ffi::CStr;
+use std::fs::File;
+use std::io;
+
+use rustix::fs::{Access, AtFlags, Dir, FileType};
+use rustix::io::retry_on_intr;
+
+use super::search::Search;
+use crate::cache::key::View;
+use crate::disk::error::{Stop, classify, out_of_memory};
+use crate::disk::read;
+use crate::disk::resolve::{Directory, Reached, child};
+use crate::disk::sched::Class;
+use crate::memory::Reservation;
+use crate::site::is_hidden;
+use crate::site::listing::{self, Item};
+use crate::sys;
+
+const MAX_ITEMS: usize = 1_000_000;
+/// A listing of more takes megabytes, so those are made one at a time.
+const LONG: usize = 16_384;
+
+/// The page for the directory at the URL path `path`.
+pub fn page(
+    search: &mut Search<'_>,
+    directory: &Directory,
+    path: &[u8],
+    view: View,
+) -> Result<Vec<u8>, Stop> {
+    search.resolver.guard_directory(directory);
+    let (permit, listing_realms) = (search.resolver.permit, search.resolver.realms);
+    permit.enter(&directory.real)?;
+    let opened = File::from(sys::file::open_without_links(&directory.real).map_err(classify)?);
+    let parent = Parent { directory, modified: read::stat(&opened)?.modified, opened: &opened };
+
+    let (mut items, mut reservation) =
+        (Vec::new(), Reservation::scratch(0).ok_or_else(out_of_memory)?);
+    for entry in Dir::read_from(&opened).map_err(|error| classify(error.into()))? {
+        let entry = entry.map_err(io::Error::from)?;
+        let item = describe(search, &parent, entry.file_name(), entry.file_type());
+        let is_guarded_more = !listing_realms
+            .includes(std::mem::replace(&mut search.resolver.realms, listing_realms));
+        let item = match item {
+            Ok(Some(item)) if !is_guarded_more => item,
+            Ok(_) | Err(Stop::Absent(_)) => continue,
+            Err(stop) => return Err(stop),
+        };
+        // The list may have room for twice as many.
+        if !reservation
+            .grow((2 * size_of::<Item>() + item.name.len() + item.rendered_size()) as u64)
+        {
+            return Err(out_of_memory().into());
+        }
+        items.push(item);
+        match items.len() {
+            LONG => permit.change_class(Class::LongListing)?,
+            count if count > MAX_ITEMS => {
+                return Err(
+                    io::Error::other(format!("it has over {MAX_ITEMS} entries to list")).into()
+                );
+            }
+            _ => {}
+        }
+    }
+    Ok(listing::render(view, path, items))
+}
+
+struct Parent<'a> {
+    directory: &'a Directory,
+    opened: &'a File,
+    modified: i128,
+}
+
+fn describe(
+    search: &mut Search<'_>,
+    parent: &Parent<'_>,
+    c_name: &CStr,
+    kind: FileType,
+) -> Result<Option<Item>, Stop> {
+    let (name, directory, resolver) = (c_name.to_bytes(), parent.directory, &mut search.resolver);
+    if matches!(name, b"." | b"..") || is_hidden(resolver.mount(), name) {
+        return Ok(None);
+    }
+    let item = |size, modified: i128| {
+        let modified = (modified / 1_000_000_000).try_into().unwrap_or(0);
+        Ok(Some(Item { name: name.into(), size, modified }))
+    };
+    resolver.guard_listed(directory, name)?;
+    let mut real = child(&directory.real, name);
+    if matches!(kind, FileType::Directory | FileType::Unknown)
+        && resolver.permit.is_mount_point(&real)
+    {
+        // Asking it would hang the listing whenever that mount hangs.
+        return item(None, parent.modified);
+    }
+    resolver.permit.enter(&directory.real)?;
+    let stat =
+        retry_on_intr(|| rustix::fs::statat(parent.opened, c_name, AtFlags::SYMLINK_NOFOLLOW));
+    let mut stat = read::file_stat(&stat.map_err(|error| classify(error.into()))?);
+    if FileType::from_raw_mode(stat.mode).is_symlink() {
+        Reached { real, stat, .. } = resolver.step(directory, name)?;
+    }
+    let is_secret =
+        || search.storage.secrets.include(&stat, name, &real, resolver.permit.file_system());
+    let (size, everyone, needed) = match FileType::from_raw_mode(stat.mode) {
+        FileType::RegularFile if !is_secret() => (Some(stat.len), 0o444, Access::READ_OK),
+        FileType::Directory => (None, 0o111, Access::EXEC_OK),
+        _ => return Ok(None),
+    };
+    if stat.mode & everyone != everyone {
+        sys::file::check_access(&real, needed).map_err(classify)?;
+    }
+    item(size, stat.modified)
+}

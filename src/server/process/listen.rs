@@ -1,0 +1,221 @@
+//! Opens the listening sockets, or takes over systemd's.
+
+#![allow(
+    clippy::disallowed_methods,
+    reason = "this runs before the loops start and after they end"
+)]
+
+use std::io;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
+use std::os::unix::fs::FileTypeExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use socket2::{SockAddr, Socket, Type};
+
+use crate::config::{Address, Config, Role};
+use crate::error::Error;
+use crate::memory::Budget;
+use crate::server::reactor::Listener;
+use crate::server::request::Service;
+use crate::site::Channel;
+use crate::sys;
+
+/// The kernel caps it at `net.core.somaxconn`.
+const BACKLOG: i32 = 65535;
+
+pub struct Bound {
+    pub listeners: Vec<Listener>,
+    /// The lines that announce them.
+    pub descriptions: Vec<String>,
+    pub files: Vec<SocketFile>,
+}
+
+/// A Unix socket's file, which is removed when this is dropped.
+pub struct SocketFile(PathBuf);
+
+impl Drop for SocketFile {
+    fn drop(&mut self) {
+        // A new server may have taken the name while this one drained.
+        remove_if_stale(&self.0);
+    }
+}
+
+pub fn bind(config: &Config, budget: &Budget) -> Result<Bound, Error> {
+    let mut sockets = inherit(config)
+        .map_err(|error| Error::new(format!("cannot use systemd's sockets: {error}")))?;
+    let inherited: Vec<_> = sockets.iter().map(|(_, role)| purpose(*role)).collect();
+    let mut files = Vec::new();
+    for listener in
+        config.listeners.iter().filter(|listener| !inherited.contains(&purpose(listener.role)))
+    {
+        let bound =
+            bind_address(&listener.address).map_err(|error| explain(&listener.address, &error))?;
+        sockets.extend(bound.into_iter().map(|socket| (socket, listener.role)));
+        if let Address::Unix(path) = &listener.address {
+            files.push(SocketFile(path.clone()));
+        }
+    }
+    let port = |socket: &Socket| Some(socket.local_addr().ok()?.as_socket()?.port());
+    let https_port =
+        sockets.iter().filter(|(_, role)| *role == Role::Tls).find_map(|(socket, _)| port(socket));
+    let wants_tls = config.listeners.iter().any(|listener| listener.role == Role::Tls);
+    if wants_tls && sockets.iter().all(|(_, role)| *role != Role::Tls) {
+        let error = Error::new(
+            "there is a certificate, but systemd passed no socket for HTTPS, only one named http",
+        );
+        return Err(
+            error.hint("in the socket unit, set ListenStream=443 and FileDescriptorName=https")
+        );
+    }
+    let prepared = sockets
+        .into_iter()
+        .map(|(socket, role)| prepare(socket, role, https_port.unwrap_or(443), budget));
+    let (listeners, descriptions) = prepared
+        .collect::<io::Result<_>>()
+        .map_err(|error| Error::new(format!("cannot listen: {error}")))?;
+    Ok(Bound { listeners, descriptions, files })
+}
+
+/// Inherited sockets replace the configured ones of the same purpose.
+fn purpose(role: Role) -> Role {
+    if role == Role::Tls { Role::Plain } else { role }
+}
+
+fn inherit(config: &Config) -> io::Result<Vec<(Socket, Role)>> {
+    let has_tls = config.listeners.iter().any(|listener| listener.role == Role::Tls);
+    let with_role = |(fd, name): (_, String)| match &*name {
+        "admin" => Ok((Socket::from(fd), Role::Admin)),
+        "redirect-http" => Ok((Socket::from(fd), Role::RedirectHttp)),
+        "https" if !has_tls => {
+            Err(io::Error::other("the socket named https needs a certificate; see --tls-cert"))
+        }
+        _ if has_tls && name != "http" => Ok((Socket::from(fd), Role::Tls)),
+        _ => Ok((Socket::from(fd), Role::Plain)),
+    };
+    sys::socket::inherited_sockets()?.into_iter().map(with_role).collect()
+}
+
+/// The socket addresses that an address stands for.
+pub fn resolve(address: &Address) -> io::Result<Vec<SockAddr>> {
+    let mut addresses: Vec<SocketAddr> = match address {
+        Address::Unix(path) => return Ok(vec![SockAddr::unix(path)?]),
+        Address::Host { host, port } => (host.as_str(), *port).to_socket_addrs()?.collect(),
+        Address::AllInterfaces { port } => {
+            vec![(Ipv4Addr::UNSPECIFIED, *port).into(), (Ipv6Addr::UNSPECIFIED, *port).into()]
+        }
+    };
+    addresses.sort();
+    addresses.dedup();
+    Ok(addresses.into_iter().map(SockAddr::from).collect())
+}
+
+/// Binds all that the address stands for, except in a family that this machine lacks.
+fn bind_address(address: &Address) -> io::Result<Vec<Socket>> {
+    if let Address::Unix(path) = address {
+        remove_if_stale(path);
+    }
+    let (mut sockets, mut unavailable) =
+        (Vec::<Socket>::new(), io::ErrorKind::AddrNotAvailable.into());
+    for mut address in resolve(address)? {
+        // With port 0, all take the port that the first one got.
+        if let (Some(first), Some(ip)) = (sockets.first(), address.as_socket().map(|it| it.ip())) {
+            address =
+                SocketAddr::new(ip, first.local_addr()?.as_socket().map_or(0, |it| it.port()))
+                    .into();
+        }
+        match bind_socket(&address) {
+            Ok(socket) => sockets.push(socket),
+            Err(error)
+                if matches!(
+                    error.raw_os_error(),
+                    Some(libc::EAFNOSUPPORT | libc::EADDRNOTAVAIL)
+                ) =>
+            {
+                unavailable = error
+            }
+            Err(error) => return Err(error),
+        }
+    }
+    if sockets.is_empty() { Err(unavailable) } else { Ok(sockets) }
+}
+
+/// Never with `SO_REUSEPORT`: a second server on the port must fail. Several loops share the one socket.
+fn bind_socket(address: &SockAddr) -> io::Result<Socket> {
+    let socket = Socket::new(address.domain(), Type::STREAM, None)?;
+    socket.set_reuse_address(true)?;
+    if address.is_ipv6() {
+        socket.set_only_v6(true)?;
+    }
+    socket.bind(address)?;
+    socket.listen(BACKLOG)?;
+    Ok(socket)
+}
+
+/// A server that was killed leaves its socket file behind.
+fn remove_if_stale(path: &Path) {
+    let is_refused = |error: io::Error| error.kind() == io::ErrorKind::ConnectionRefused;
+    if std::fs::symlink_metadata(path).is_ok_and(|metadata| metadata.file_type().is_socket())
+        && std::os::unix::net::UnixStream::connect(path).is_err_and(is_refused)
+    {
+        std::fs::remove_file(path).ok();
+    }
+}
+
+fn prepare(
+    socket: Socket,
+    role: Role,
+    https_port: u16,
+    budget: &Budget,
+) -> io::Result<(Listener, String)> {
+    let (service, verb, scheme) = match role {
+        Role::Plain => (Service::Files(Channel::Plain), "listening", "http"),
+        Role::Tls => (Service::Files(Channel::Tls), "listening", "https"),
+        Role::RedirectHttp => {
+            (Service::Files(Channel::RedirectTo(https_port)), "redirecting", "http")
+        }
+        Role::Admin => (Service::Admin, "admin", "http"),
+    };
+    if !socket.is_listener()? {
+        return Err(io::Error::other(
+            "an inherited socket is not a listening one; use ListenStream= and Accept=no",
+        ));
+    }
+    socket.set_nonblocking(true)?;
+    let address = socket.local_addr()?;
+    let description = match address.as_socket() {
+        Some(address) => {
+            // Accepted sockets inherit these, which saves a call on each.
+            socket.set_tcp_nodelay(true)?;
+            // Under TLS a limit means more and smaller writes, so there it takes a shortage of memory.
+            if role != Role::Tls || budget.is_low() {
+                socket.set_tcp_notsent_lowat(budget.max_unsent())?;
+            }
+            // One wake-up then brings both the connection and its request.
+            sys::socket::defer_accept(&socket, role != Role::Admin);
+            format!("{verb} on {scheme}://{address}/")
+        }
+        None => format!(
+            "{verb} on unix:{}",
+            address.as_pathname().unwrap_or(Path::new("(unnamed)")).display()
+        ),
+    };
+    Ok((Listener { socket: Arc::new(socket), service }, description))
+}
+
+fn explain(address: &Address, error: &io::Error) -> Error {
+    let failure =
+        |cause: &dyn std::fmt::Display| Error::new(format!("cannot listen on {address}: {cause}"));
+    match (address, error.kind()) {
+        (Address::Unix(_), _) => {
+            failure(error).hint("the directory must exist and be writable, and the name be free")
+        }
+        (_, io::ErrorKind::AddrInUse) => failure(&"address already in use")
+            .hint("try another port with --port, or --port 0 for any free one"),
+        (_, io::ErrorKind::PermissionDenied) => {
+            failure(error).hint("a port below 1024 needs root (see --user) or CAP_NET_BIND_SERVICE")
+        }
+        _ => failure(error)
+            .hint("--listen takes an address of this machine, or :PORT for all of them"),
+    }
+}

@@ -1,0 +1,117 @@
+//! The steps from a configuration to a server that need the file system or root.
+
+#![allow(
+    clippy::disallowed_methods,
+    clippy::disallowed_types,
+    reason = "this never runs on a loop"
+)]
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use bytesize::ByteSize;
+use rustix::fs::Access;
+
+use crate::certs::Certificates;
+use crate::config::{Config, LogTarget};
+use crate::error::Error;
+use crate::memory::Budget;
+use crate::observe::events;
+use crate::observe::sink::Destination;
+use crate::site::Site;
+use crate::sys::file::check_access;
+use crate::sys::limits::MemoryLimit;
+use crate::sys::process;
+
+pub fn budget(config: &Config, limit: MemoryLimit) -> Result<Budget, Error> {
+    Budget::new(limit.available, config.cache_size).ok_or_else(|| {
+        let [cache, bytes, most] =
+            [config.cache_size.unwrap_or(0), limit.bytes, Budget::largest_cache(limit.available)]
+                .map(ByteSize);
+        Error::new(format!(
+            "--cache-size {cache} does not fit the memory limit of {bytes} ({})",
+            limit.source
+        ))
+        .hint(format!("use auto or at most {}MiB, or raise the limit", most.0 >> 20))
+    })
+}
+
+pub fn prepare_sites(config: &Config) -> Vec<Arc<Site>> {
+    Site::all(config, |root| std::fs::canonicalize(root).unwrap_or_else(|_| root.to_owned()))
+}
+
+/// Finds what would keep the server from starting, short of binding its sockets. Changes nothing.
+pub fn check(config: Config) -> Result<(), Error> {
+    if let Some(user) = &config.user {
+        process::find_user(user).map_err(|error| unusable_user(user, &error))?;
+    }
+    if let Some(LogTarget::File(path)) = &config.access_log {
+        // Whoever checks may not be who runs the server, so rights prove nothing.
+        let directory = path.parent().unwrap_or(path).join(".");
+        check_access(&directory, Access::EXISTS).map_err(|error| unusable_log(path, &error))?;
+    }
+    Certificates::default().load(&config.into())
+}
+
+pub fn open_access_log(config: &Config) -> Result<Destination, Error> {
+    Ok(match &config.access_log {
+        None => Box::new(io::sink()),
+        Some(LogTarget::Stdout) => Box::new(io::stdout()),
+        Some(LogTarget::File(path)) => {
+            let file = std::fs::OpenOptions::new().append(true).create(true).open(path);
+            let mut file = file.map_err(|error| unusable_log(path, &error))?;
+            if ends_inside_line(&file, path).unwrap_or(false) {
+                file.write_all(b"\n").ok();
+            }
+            Box::new(file)
+        }
+    })
+}
+
+/// As a log does whose disk was full when its writer stopped.
+fn ends_inside_line(log: &File, path: &Path) -> io::Result<bool> {
+    let (metadata, mut last) = (log.metadata()?, [b'\n']);
+    if metadata.is_file() && metadata.len() > 0 {
+        File::open(path)?.read_exact_at(&mut last, metadata.len() - 1)?;
+    }
+    Ok(last != [b'\n'])
+}
+
+fn unusable_log(path: &Path, error: &io::Error) -> Error {
+    Error::new(format!("cannot open the access log {}: {error}", path.display()))
+        .hint("its directory must exist, and the server must be allowed to write there")
+}
+
+fn unusable_user(user: &str, error: &io::Error) -> Error {
+    Error::new(format!("cannot become the user {user}: {error}"))
+        .hint("--user takes a user's name, and needs root")
+}
+
+/// Drops root, and says now what would otherwise fail only at the next renewal or rotation.
+pub fn become_user(user: &str, config: &Config) -> Result<(), Error> {
+    process::find_user(user)
+        .and_then(|user| process::become_user(&user))
+        .map_err(|error| unusable_user(user, &error))?;
+    let warn_unless = |path: &Path, ways, action| {
+        if let Err(error) = check_access(path, ways) {
+            events::warn(format_args!(
+                "the user {user} cannot {action} {}: {error}",
+                path.display()
+            ));
+        }
+    };
+    for pair in config.certificates() {
+        warn_unless(&pair.chain, Access::READ_OK, "reread the certificate");
+        warn_unless(&pair.key, Access::READ_OK, "reread the certificate's key");
+    }
+    if let Some(LogTarget::File(path)) = &config.access_log {
+        warn_unless(path, Access::WRITE_OK, "reopen the access log");
+    }
+    for mount in config.sites.iter().flat_map(|site| &site.mounts) {
+        warn_unless(&mount.root, Access::EXEC_OK, "enter the root");
+    }
+    Ok(())
+}

@@ -1,0 +1,106 @@
+//! The thread that rereads the configuration, reopens the log and renews certificates, so that no loop has to.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
+
+use sd_notify::NotifyState;
+
+use super::notify::notify;
+use super::prepare::{self, open_access_log, prepare_sites};
+use crate::certs::Certificates;
+use crate::config::Sources;
+use crate::error::Error;
+use crate::observe::events;
+use crate::server::reactor::{Message, Reactors};
+use crate::server::request::Settings;
+use crate::sys::{self, limits::MemoryLimit};
+
+const CHECK_FILES_EVERY: Duration = Duration::from_millis(500);
+
+pub enum Command {
+    Reload,
+    ReopenLog,
+}
+
+pub struct Reloader {
+    pub sources: Sources,
+    pub certificates: Arc<Certificates>,
+    pub reactors: Arc<Reactors>,
+    pub memory_limit: MemoryLimit,
+}
+
+impl Reloader {
+    pub fn spawn(self) -> io::Result<mpsc::SyncSender<Command>> {
+        let (sender, commands) = mpsc::sync_channel(16);
+        let run = move || {
+            let shared = &self.reactors.shared;
+            let track_secrets = || shared.workers.track_secrets(shared.settings().config.secrets());
+            loop {
+                match commands.recv_timeout(CHECK_FILES_EVERY) {
+                    Ok(Command::Reload) => {
+                        if let Ok(now) = NotifyState::monotonic_usec_now() {
+                            notify(&[NotifyState::Reloading, now]);
+                        }
+                        match self.reload() {
+                            Ok(()) => events::info(format_args!("reloaded the configuration")),
+                            Err(error) => events::error(format_args!(
+                                "reload failed, so the old configuration stays: {error}"
+                            )),
+                        }
+                        notify(&[NotifyState::Ready]);
+                    }
+                    Ok(Command::ReopenLog) => match open_access_log(&shared.settings().config) {
+                        Ok(destination) => {
+                            track_secrets();
+                            shared.access_log.redirect(destination);
+                            events::info(format_args!("reopened the access log"));
+                        }
+                        Err(error) => events::error(format_args!("{error}")),
+                    },
+                    Err(RecvTimeoutError::Timeout) => {
+                        // First, so that no key is in use before it is hidden.
+                        track_secrets();
+                        self.certificates.renew();
+                    }
+                    Err(RecvTimeoutError::Disconnected) => return,
+                }
+            }
+        };
+        sys::process::spawn("reload".into(), run)?;
+        Ok(sender)
+    }
+
+    /// Changes nothing unless all of it can be done.
+    fn reload(&self) -> Result<(), Error> {
+        let (mut config, shared) = (self.sources.load()?, &self.reactors.shared);
+        let old = &shared.settings().config;
+        let budget = prepare::budget(&config, self.memory_limit)?;
+        let access_log =
+            (config.access_log != old.access_log).then(|| open_access_log(&config)).transpose()?;
+
+        fn keep<T: Clone + PartialEq>(name: &str, new: &mut T, old: &T) {
+            if std::mem::replace(new, old.clone()) != *old {
+                events::warn(format_args!("the change to {name} needs a restart"));
+            }
+        }
+        keep("listen, admin or redirect-http", &mut config.listeners, &old.listeners);
+        keep("workers", &mut config.workers, &old.workers);
+        keep("queue", &mut config.queue, &old.queue);
+        keep("loops", &mut config.loops, &old.loops);
+        keep("user", &mut config.user, &old.user);
+
+        let config = Arc::new(config);
+        shared.workers.track_secrets([old.secrets(), config.secrets()].concat());
+        self.certificates.load(&config)?;
+        if let Some(destination) = access_log {
+            shared.access_log.redirect(destination);
+        }
+        events::set_level(config.log_level);
+        budget.enforce();
+        shared.replace_settings(Settings { sites: prepare_sites(&config), config, budget });
+        self.reactors.tell_all(|| Message::Reload);
+        Ok(())
+    }
+}

@@ -1,0 +1,459 @@
+//! The event loop. It never touches the file system, and no connection gets more than a bounded share of a turn.
+//!
+//! A turn takes events, new connections and completions; reads the ready sockets; learns of changed files; answers;
+//! and posts the tasks that the answers need, as one batch.
+
+use std::io;
+use std::ops::Range;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use mio::unix::SourceFd;
+use mio::{Events, Interest, Poll, Token};
+
+use super::admission::{self, Admission, Incoming, Listener};
+use super::connections::{Connections, Slot};
+use super::mailbox::{MAILBOX, Mailbox, Message};
+use super::timers::{Timer, Timers};
+use crate::clock::Moment;
+use crate::observe::events::{self, Topic};
+use crate::server::conn::{Connection, Next, Scratch, TlsConfig};
+use crate::server::request::{LoopContext, Service, Shared};
+use crate::sys::{self, time::TimerFd};
+
+// A connection's token is its slot, so these count down from the top.
+const COMPLETIONS: Token = Token(MAILBOX.0 - 1);
+const CHANGES: Token = Token(MAILBOX.0 - 2);
+const MOUNTS: Token = Token(MAILBOX.0 - 3);
+const TIMER: Token = Token(MAILBOX.0 - 4);
+const FIRST_LISTENER: usize = usize::MAX / 2;
+
+const ACCEPTS_PER_TURN: usize = 64;
+/// Each can take a millisecond, which established connections then wait.
+const HANDSHAKES_PER_TURN: usize = 4;
+/// The most that one read takes, and so the most that a connection holds beyond an unfinished head.
+const READ_SIZE: usize = 16 << 10;
+/// How much is read from the ready sockets before they are answered.
+const READ_AHEAD: usize = 256 << 10;
+/// How soon to try accepting again when there was no room. No event will say so.
+const ACCEPT_RETRY: Duration = Duration::from_millis(20);
+/// How often to look for connections to close while memory or descriptors are short.
+const RECLAIM_EVERY: Duration = Duration::from_millis(100);
+
+/// What the loops share beyond their requests.
+pub struct Reactors {
+    pub shared: Arc<Shared>,
+    pub admission: Admission,
+    /// By loop.
+    pub mailboxes: Vec<Mailbox>,
+    pub tls: Option<TlsConfig>,
+}
+
+impl Reactors {
+    pub fn tell_all(&self, message: impl Fn() -> Message) {
+        self.mailboxes.iter().for_each(|mailbox| mailbox.send(message()));
+    }
+}
+
+/// Starts a loop on its own thread, and returns once it is set up. `guard` is dropped when it ends.
+pub fn spawn(
+    index: usize,
+    poll: Poll,
+    reactors: &Arc<Reactors>,
+    listeners: &[Listener],
+    guard: impl Send + 'static,
+) -> io::Result<()> {
+    let (reactors, listeners, (report, outcome)) =
+        (Arc::clone(reactors), listeners.to_vec(), mpsc::channel());
+    sys::process::spawn(format!("loop-{index}"), move || {
+        let _guard = guard;
+        match EventLoop::new(index, poll, reactors, listeners) {
+            Err(error) => drop(report.send(Err(error))),
+            Ok(event_loop) => {
+                report.send(Ok(())).ok();
+                event_loop.run().unwrap_or_else(|error| {
+                    events::error(format_args!("the event loop failed: {error}"))
+                });
+            }
+        }
+    })?;
+    outcome.recv().map_err(io::Error::other)?
+}
+
+struct EventLoop {
+    poll: Poll,
+    reactors: Arc<Reactors>,
+    context: LoopContext,
+    connections: Connections,
+    /// `None` once closed.
+    listeners: Vec<Option<(Listener, Backlog)>>,
+    timers: Timers,
+    timer_fd: TimerFd,
+    timer_fd_set_for: Moment,
+    is_aborted: bool,
+    /// The workers' count of shortages when room was last made, and when that may next be done.
+    reclaimed: (u64, Moment),
+    /// What the ready sockets have sent, and whose each stretch is.
+    input: Box<[u8]>,
+    readers: Vec<(usize, Range<usize>)>,
+    scratch: Scratch,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Backlog {
+    Empty,
+    Ready,
+    /// Until [`Timer::Accept`].
+    NoRoom,
+}
+
+impl EventLoop {
+    fn new(
+        index: usize,
+        poll: Poll,
+        reactors: Arc<Reactors>,
+        listeners: Vec<Listener>,
+    ) -> io::Result<Self> {
+        // Only the admin listener shows the tasks' times.
+        let times_tasks = listeners.iter().any(|listener| listener.service == Service::Admin);
+        let mut context = LoopContext::new(index, Arc::clone(&reactors.shared), times_tasks)?;
+        let (timer_fd, registry, workers) =
+            (TimerFd::new()?, poll.registry(), &reactors.shared.workers);
+        let register = |fd: BorrowedFd<'_>, token, interest| {
+            registry.register(&mut SourceFd(&fd.as_raw_fd()), token, interest)
+        };
+        registry.register(
+            &mut context.frontend.pending.completions,
+            COMPLETIONS,
+            Interest::READABLE,
+        )?;
+        register(timer_fd.as_fd(), TIMER, Interest::READABLE)?;
+        for (token, listener) in (FIRST_LISTENER..).zip(&listeners) {
+            register(listener.socket.as_fd(), Token(token), Interest::READABLE)?;
+        }
+        // Every loop catches up before it answers, so only one need keep the kernel's queue short.
+        if index == 0 {
+            workers
+                .watcher()
+                .events()
+                .map(|fd| register(fd, CHANGES, Interest::READABLE))
+                .transpose()?;
+            workers.scheduler.watch_mounts(|table| register(table, MOUNTS, Interest::PRIORITY));
+        }
+        let mut connections = Connections::default();
+        connections.set_budget(&context.settings.budget, context.config().loops);
+        Ok(Self {
+            poll,
+            context,
+            connections,
+            listeners: listeners
+                .into_iter()
+                .map(|listener| Some((listener, Backlog::Empty)))
+                .collect(),
+            timers: Timers::default(),
+            timer_fd,
+            timer_fd_set_for: Moment::NEVER,
+            is_aborted: false,
+            reclaimed: Default::default(),
+            input: vec![0; READ_AHEAD].into(),
+            readers: Vec::new(),
+            scratch: Scratch::new(reactors.tls.clone()),
+            reactors,
+        })
+    }
+
+    fn run(mut self) -> io::Result<()> {
+        let (mut events, mut timeout) = (Events::with_capacity(1024), None);
+        while !self.has_finished() {
+            match self.poll.poll(&mut events, timeout) {
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
+                outcome => outcome?,
+            }
+            self.context.begin_turn(Moment::now());
+            self.handle_events(&events);
+            self.handle_timers();
+            self.accept();
+            self.serve();
+            self.reclaim();
+            timeout = self.end_turn()?;
+        }
+        self.connections.all().into_iter().for_each(|slot| self.close(slot));
+        self.context.flush_log();
+        Ok(())
+    }
+
+    fn has_finished(&self) -> bool {
+        let served = &self.context.shared.connections[self.context.loop_index];
+        self.is_aborted
+            || self.context.draining_since.is_some() && served.load(Ordering::Relaxed) == 0
+    }
+
+    fn handle_events(&mut self, events: &Events) {
+        let (mut has_mail, mut has_completions) = (false, false);
+        for event in events {
+            match event.token() {
+                Token(slot @ ..FIRST_LISTENER) => self.connections.handle_event(slot, event),
+                MAILBOX => has_mail = true,
+                COMPLETIONS => has_completions = true,
+                CHANGES => self.context.shared.workers.watcher().catch_up(),
+                MOUNTS => self.context.shared.workers.scheduler.mounts_changed(),
+                TIMER => self.timer_fd_set_for = Moment::NEVER,
+                Token(listener) => self.listeners[listener - FIRST_LISTENER]
+                    .iter_mut()
+                    .for_each(|it| it.1 = Backlog::Ready),
+            }
+        }
+        // Only now may slots be freed and reused: the events named them as they were.
+        if has_mail {
+            let messages = self.reactors.mailboxes[self.context.loop_index].take();
+            messages.into_iter().for_each(|message| self.handle_message(message));
+        }
+        if has_completions {
+            self.context.frontend.collect(self.context.now, |slot| self.connections.wake(slot));
+        }
+    }
+
+    fn handle_message(&mut self, message: Message) {
+        match message {
+            Message::Adopt(incoming) => self.adopt(incoming),
+            Message::Reload => {
+                self.context.reload();
+                self.connections
+                    .set_budget(&self.context.settings.budget, self.context.config().loops);
+            }
+            Message::Drain => {
+                // What is in the backlog has been promised an answer.
+                for index in 0..self.listeners.len() {
+                    self.accept_from(index, 64 * ACCEPTS_PER_TURN);
+                    if let Some((listener, _)) =
+                        self.listeners[index].take_if(|it| it.0.service != Service::Admin)
+                    {
+                        self.poll
+                            .registry()
+                            .deregister(&mut SourceFd(&listener.socket.as_raw_fd()))
+                            .ok();
+                    }
+                }
+                self.context.draining_since = Some(self.context.now);
+                self.connections.all().into_iter().for_each(|slot| self.connections.wake(slot));
+            }
+            Message::Abort => self.is_aborted = true,
+        }
+    }
+
+    fn handle_timers(&mut self) {
+        while let Some(timer) = self.timers.pop_expired(self.context.now) {
+            match timer {
+                Timer::Accept => {
+                    let paused =
+                        self.listeners.iter_mut().flatten().filter(|it| it.1 == Backlog::NoRoom);
+                    paused.for_each(|it| it.1 = Backlog::Ready);
+                }
+                Timer::Connection(slot) => {
+                    self.connections[slot].connection.on_timeout();
+                    self.connections.wake(slot);
+                }
+                // Every turn ends with these.
+                Timer::Context | Timer::Memory => {}
+            }
+        }
+    }
+
+    fn accept(&mut self) {
+        for index in 0..self.listeners.len() {
+            if matches!(self.listeners[index], Some((_, Backlog::Ready))) {
+                let backlog = self.accept_from(index, ACCEPTS_PER_TURN);
+                self.listeners[index].iter_mut().for_each(|it| it.1 = backlog);
+                if backlog == Backlog::NoRoom {
+                    self.timers.set(Timer::Accept, self.context.now + ACCEPT_RETRY);
+                }
+            }
+        }
+    }
+
+    fn accept_from(&mut self, index: usize, limit: usize) -> Backlog {
+        let (now, own_loop) = (self.context.now, self.context.loop_index);
+        for _ in 0..limit {
+            let Some((listener, _)) = &self.listeners[index] else { break };
+            let (admission, service) = (&self.reactors.admission, listener.service);
+            let is_full = admission.is_full(service, self.context.config())
+                || service != Service::Admin && self.connections.are_over_budget();
+            let evicted = is_full.then(|| self.connections.longest_idle(service, now));
+            if evicted == Some(None) {
+                let message =
+                    "connections are waiting, since all places are busy; see --max-connections";
+                events::warn_sparingly(Topic::Accept, format_args!("{message}"));
+                // Only an explicit limit is a reason to keep stalled clients.
+                self.context
+                    .shared
+                    .workers
+                    .note_shortage(self.context.config().max_connections.is_none());
+                return Backlog::NoRoom;
+            }
+            // Once the server is stopping, another loop may have ended.
+            let may_hand_over = !self.context.shared.is_stopping.load(Ordering::Relaxed);
+            match admission.accept(listener, own_loop, may_hand_over, self.context.config()) {
+                Ok(Some((chosen, incoming))) => {
+                    match chosen == own_loop {
+                        true => self.adopt(incoming),
+                        false => self.reactors.mailboxes[chosen].send(Message::Adopt(incoming)),
+                    }
+                    evicted.flatten().into_iter().for_each(|slot| self.close(slot));
+                }
+                Ok(None) => {}
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Backlog::Empty,
+                Err(error) if admission::was_the_connections_own(&error) => {}
+                Err(error) => {
+                    events::warn_sparingly(
+                        Topic::Accept,
+                        format_args!("cannot accept a connection: {error}"),
+                    );
+                    // Open files can use up the descriptors before connections reach their limit.
+                    let lacks_descriptor = error.raw_os_error() == Some(libc::EMFILE);
+                    match self.connections.longest_idle(service, now).filter(|_| lacks_descriptor) {
+                        Some(slot) => self.close(slot),
+                        None => {
+                            self.context.shared.workers.note_shortage(lacks_descriptor);
+                            return Backlog::NoRoom;
+                        }
+                    }
+                }
+            }
+        }
+        Backlog::Ready
+    }
+
+    fn adopt(&mut self, Incoming { socket, client, counted_as }: Incoming) {
+        self.context.counters().connections.add((client.service != Service::Admin).into());
+        self.connections
+            .insert(Connection::new(Arc::new(socket), client, self.context.now), counted_as);
+    }
+
+    /// Gives each ready connection its turn.
+    fn serve(&mut self) {
+        let (ready, mut handshakes, mut filled) = (self.connections.take_ready(), 0, 0);
+        for &slot in &ready {
+            let (connection, start) = (&mut self.connections[slot].connection, filled);
+            if connection.can_read() {
+                handshakes += usize::from(connection.is_handshaking());
+                if handshakes > HANDSHAKES_PER_TURN && connection.is_handshaking() {
+                    self.connections.defer(slot);
+                    continue;
+                }
+                match connection.transport.receive(&mut self.input[start..start + READ_SIZE]) {
+                    Ok(count) => filled += count,
+                    Err(_) => connection.is_broken = true,
+                }
+            }
+            self.readers.push((slot, start..filled));
+            if filled + READ_SIZE > READ_AHEAD {
+                self.answer_readers(std::mem::take(&mut filled));
+            }
+        }
+        self.answer_readers(filled);
+        self.connections.recycle(ready);
+    }
+
+    fn answer_readers(&mut self, received: usize) {
+        // A change that came before any of these requests is in the kernel's queue by now.
+        if received > 0 {
+            self.context.shared.workers.watcher().catch_up();
+        }
+        // After the completions, so that no file is newer than the date that goes out with it.
+        self.context.date.refresh();
+        for index in 0..self.readers.len() {
+            let (slot, received) = self.readers[index].clone();
+            self.context.is_short_of_memory = self.connections.are_short_of_memory();
+            let Slot { connection, is_queued, .. } = &mut self.connections[slot];
+            *is_queued = false;
+            match connection.take_turn(
+                &self.input[received],
+                slot,
+                &mut self.context,
+                &mut self.scratch,
+            ) {
+                next @ (Next::Until(_) | Next::Again)
+                    if self.connections.register(slot, self.poll.registry()).is_ok() =>
+                {
+                    match next {
+                        Next::Until(moment) => self.timers.set(Timer::Connection(slot), moment),
+                        _ => self.connections.wake(slot),
+                    }
+                    self.connections.account(slot);
+                }
+                _ => self.close(slot),
+            }
+        }
+        self.readers.clear();
+    }
+
+    /// When memory or descriptors are short, those who hold them and take nothing pay for it.
+    fn reclaim(&mut self) {
+        let (now, shortages) = (self.context.now, self.context.shared.workers.shortages());
+        let (workers_lack, lacks_memory) =
+            (shortages != self.reclaimed.0, self.connections.are_short_of_memory());
+        if !workers_lack && !lacks_memory {
+            return;
+        } else if now < self.reclaimed.1 && !self.connections.are_over_budget() {
+            return self.timers.set(Timer::Memory, self.reclaimed.1);
+        }
+        self.reclaimed = (shortages, now + RECLAIM_EVERY);
+        self.timers.set(Timer::Memory, self.reclaimed.1);
+        self.connections.measure();
+        let mut stalled = self.connections.stalled(now, lacks_memory);
+        let to_keep = if workers_lack { stalled.len() / 2 } else { stalled.len() };
+        while (stalled.len() > to_keep || self.connections.are_short_of_memory())
+            && let Some(slot) = stalled.pop()
+        {
+            self.evict(slot);
+        }
+        let mut largest = if self.connections.are_over_budget() {
+            self.connections.by_memory()
+        } else {
+            Vec::new()
+        };
+        while self.connections.are_over_budget()
+            && let Some(slot) = largest.pop()
+        {
+            self.evict(slot);
+        }
+    }
+
+    fn evict(&mut self, slot: usize) {
+        let connection = &self.connections[slot].connection;
+        if connection.transport.queued_at_most > 0
+            || connection.idle_since(self.context.now).is_none()
+        {
+            let message = "closed a stalled connection, since memory or descriptors are short";
+            events::warn_sparingly(Topic::Memory, format_args!("{message}"));
+            connection.transport.socket.reset_on_close();
+        }
+        self.close(slot);
+    }
+
+    fn close(&mut self, slot: usize) {
+        let Slot { connection, counted_as, .. } =
+            self.connections.remove(slot, self.poll.registry());
+        let client = connection.client;
+        self.timers.set(Timer::Connection(slot), Moment::NEVER);
+        connection.close(&mut self.context);
+        self.reactors.admission.release(self.context.loop_index, client, counted_as);
+    }
+
+    /// Returns the timeout for the next poll: none, or zero if there is work left.
+    fn end_turn(&mut self) -> io::Result<Option<Duration>> {
+        self.timers.set(Timer::Context, self.context.handle_timeout());
+        self.context.post_tasks();
+        let due = self.timers.next_deadline();
+        let may_accept = self.listeners.iter().flatten().any(|it| it.1 == Backlog::Ready);
+        if due <= self.context.now || may_accept || self.connections.has_ready() {
+            return Ok(Some(Duration::ZERO));
+        } else if due < self.timer_fd_set_for {
+            self.timer_fd.set(due - Moment::now())?;
+            self.timer_fd_set_for = due;
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,11 @@
+//! The mio loop: accepting, the ready list, timers and completions.
+
+mod admission;
+mod connections;
+mod event_loop;
+mod mailbox;
+mod timers;
+
+pub use admission::{Admission, Listener};
+pub use event_loop::{Reactors, spawn};
+pub use mailbox::{Mailbox, Message};

@@ -1,0 +1,217 @@
+//! One request's way to its response: it runs the core, and has workers find out what the core lacks.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::client::subscriber;
+use super::context::LoopContext;
+use super::frontend::{CacheFrontend, Miss};
+use super::pending::{PendingTask, Wait, Waiter};
+use crate::cache::entry::Answer;
+use crate::cache::key::{Key, KeyRef};
+use crate::cache::open_file::Digests;
+use crate::clock::Moment;
+use crate::disk::{Job, Output};
+use crate::http::StatusCode;
+use crate::http::encoding::Accepted;
+use crate::http::request::Request;
+use crate::observe::access;
+use crate::observe::events::{self, Topic};
+use crate::site::response::Response;
+use crate::site::{self, AnswerSource, Channel, Query, Site};
+
+/// How often to start again because a file was rewritten before its response could begin.
+const MAX_RESTARTS: u8 = 8;
+
+#[derive(Default)]
+pub struct Decision {
+    /// The finished tasks for its own queries. Their answers stand even when the cache is off, or has moved on.
+    learned: SmallVec<[Wait; 1]>,
+    /// The queries that no worker will answer, and why.
+    refused: Vec<(Key, StatusCode)>,
+    waiting: Option<Waiting>,
+    restarts: u8,
+    pub took_trip: bool,
+}
+
+enum Waiting {
+    ForAnswer(Wait),
+    /// Behind another password check of the same address.
+    ForTurn(Wait),
+    /// Its head is held back until then, so that what it announces is what was hashed.
+    ForDigests(Wait, Box<Response>),
+}
+
+pub enum Progress {
+    Decided(Response, Option<Arc<Digests>>),
+    /// Advance it again when it [has news](Decision::has_news), or at this time.
+    Pending(Moment),
+    /// With no page of the site's, since that would need a worker too.
+    Refused(StatusCode),
+}
+
+/// What does not change from one call to the next.
+#[derive(Clone, Copy)]
+pub struct Arrival {
+    pub at: Moment,
+    pub peer: Option<IpAddr>,
+    pub channel: Channel,
+}
+
+impl Decision {
+    pub fn has_news(&self) -> bool {
+        let Some(Waiting::ForAnswer(task) | Waiting::ForTurn(task) | Waiting::ForDigests(task, _)) =
+            &self.waiting
+        else {
+            return true;
+        };
+        task.output().is_some()
+    }
+
+    #[inline]
+    pub fn advance(
+        &mut self,
+        request: &Request<'_>,
+        arrival: Arrival,
+        waiter: Waiter<'_>,
+        context: &mut LoopContext,
+    ) -> Progress {
+        let deadline = arrival.at + context.config().timeouts.disk;
+        if self.waiting.is_some()
+            && let Some(progress) = self.take_news(arrival, deadline, context)
+        {
+            return progress;
+        }
+        let response = match self.run_core(request, arrival, deadline, waiter, context) {
+            Ok(response) => response,
+            Err(until) => return Progress::Pending(until),
+        };
+        let Some(file) = response.body.file().filter(|file| file.recent(context.now).is_some())
+        else {
+            return Progress::Decided(response, None);
+        };
+        let job = Job::Digest(Arc::clone(file), response.body.disk_ranges(u64::MAX));
+        self.waiting = Some(Waiting::ForDigests(context.transfer(job, waiter), Box::new(response)));
+        Progress::Pending(deadline)
+    }
+
+    /// `None` if the core is to run again.
+    fn take_news(
+        &mut self,
+        arrival: Arrival,
+        deadline: Moment,
+        context: &LoopContext,
+    ) -> Option<Progress> {
+        if !self.has_news() {
+            return matches!(self.waiting, Some(Waiting::ForDigests(..))).then(|| {
+                match context.now < deadline {
+                    true => Progress::Pending(deadline),
+                    false => Progress::Refused(StatusCode::GATEWAY_TIMEOUT),
+                }
+            });
+        }
+        match self.waiting.take()? {
+            Waiting::ForAnswer(task) if context.frontend.may_use(&task, arrival.at) => {
+                self.learned.push(task)
+            }
+            Waiting::ForAnswer(_) | Waiting::ForTurn(_) => {}
+            Waiting::ForDigests(task, response) => match task.output() {
+                Some(Output::Digests(digests)) => {
+                    return Some(Progress::Decided(*response, digests.clone()));
+                }
+                // Storage has failed, which the first read will meet too.
+                _ if response.body.file().is_some_and(|file| !file.is_stale()) => {
+                    return Some(Progress::Decided(*response, None));
+                }
+                _ if self.restarts == MAX_RESTARTS => {
+                    return Some(Progress::Refused(StatusCode::SERVICE_UNAVAILABLE));
+                }
+                _ => (self.learned, self.restarts) = (SmallVec::new(), self.restarts + 1),
+            },
+        }
+        None
+    }
+
+    /// Runs the core until it has a response, or must wait; then the error is the time to wait until.
+    #[inline]
+    fn run_core(
+        &mut self,
+        request: &Request<'_>,
+        arrival: Arrival,
+        deadline: Moment,
+        waiter: Waiter<'_>,
+        context: &mut LoopContext,
+    ) -> Result<Response, Moment> {
+        let (now, LoopContext { settings, frontend, date, .. }) = (context.now, context);
+        let site = settings.config.site_for(request.host).map(|index| &settings.sites[index]);
+        loop {
+            let mut known = Known { decision: self, frontend, now, miss: Miss::UNKNOWN };
+            let query = match site::decide(site, request, arrival.channel, date, &mut known) {
+                Ok(response) => return Ok(response),
+                Err(query) => query,
+            };
+            let (Miss { stale, ask_again_at }, key) = (known.miss, query.key.clone());
+            if now >= deadline {
+                self.refused.push((key, StatusCode::GATEWAY_TIMEOUT));
+                continue;
+            } else if matches!(&self.waiting, Some(Waiting::ForAnswer(task)) if is_about(task, key.borrowed()))
+            {
+                return Err(ask_again_at.min(deadline));
+            }
+            let client =
+                access::client_address(arrival.peer, request, &settings.config).map(subscriber);
+            let Ok(task) = frontend.ask(query, stale, client, waiter, now) else {
+                events::warn_sparingly(
+                    Topic::Queue,
+                    format_args!("the queue is full; see --queue and --workers"),
+                );
+                self.refused.push((key, StatusCode::SERVICE_UNAVAILABLE));
+                continue;
+            };
+            let waiting =
+                if is_about(&task, key.borrowed()) { Waiting::ForAnswer } else { Waiting::ForTurn };
+            (self.waiting, self.took_trip) = (Some(waiting(task)), true);
+            return Err(ask_again_at.min(deadline));
+        }
+    }
+
+    fn own_answer(&self, key: KeyRef<'_>) -> Option<Answer> {
+        match self.learned.iter().find(|task| is_about(task, key)).and_then(|task| task.output()) {
+            Some(Output::Answer(answer)) => Some(answer.clone()),
+            Some(_) => Some(Err(StatusCode::INTERNAL_SERVER_ERROR)),
+            None => self
+                .refused
+                .iter()
+                .find(|(it, _)| it.borrowed() == key)
+                .map(|&(_, status)| Err(status)),
+        }
+    }
+}
+
+fn is_about(task: &PendingTask, key: KeyRef<'_>) -> bool {
+    task.lookup.as_ref().is_some_and(|lookup| lookup.query.key.borrowed() == key)
+}
+
+/// What one request can be told without a worker.
+struct Known<'a> {
+    decision: &'a Decision,
+    frontend: &'a mut CacheFrontend,
+    now: Moment,
+    /// The latest, which is that of the query that the core goes on to return.
+    miss: Miss,
+}
+
+impl AnswerSource for Known<'_> {
+    fn get(&mut self, site: &Arc<Site>, key: KeyRef<'_>, accepted: Accepted) -> Option<Answer> {
+        self.decision.own_answer(key).or_else(|| {
+            let cached = self.frontend.get(site, key, accepted, self.now);
+            cached.map_err(|miss| self.miss = miss).ok().map(Ok)
+        })
+    }
+
+    fn prefetch(&mut self, query: Query) {
+        self.frontend.prefetch(query, self.now);
+    }
+}
