@@ -45,7 +45,7 @@ fn resizes_late(earlier: &[&[u8]], block: &[u8]) -> bool {
 
 fn decode(decoder: &mut Decoder, block: &[u8]) -> Result<Vec<Line>, ErrorCode> {
     let mut lines = Vec::new();
-    decoder.decode(block, &mut Vec::new(), |line| lines.push(owned(line))).map(|()| lines)
+    decoder.decode(block, &mut Vec::new(), |line| lines.push(owned(line))).map(|_| lines)
 }
 
 fn owned(line: FieldLine<'_>) -> Line {

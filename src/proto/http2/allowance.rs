@@ -17,6 +17,11 @@ const BYTES_PER_TOKEN: usize = 256;
 /// Responses fill it further than time does, since megabytes may be sent before the first of them is acknowledged.
 const CAPACITY: u32 = 5 * BURST;
 
+/// An ordinary field block names each entry of the table once at most, so it decodes to less than twice its own length
+/// plus this. More is work that the client has not paid for in bytes.
+const FREE_EXPANSION: usize = 8 << 10;
+const EXPANSION_PER_TOKEN: usize = 32;
+
 const MICROS_PER_TOKEN: u64 = 1_000_000 / PER_SECOND as u64;
 
 pub struct Allowance {
@@ -39,6 +44,19 @@ impl Allowance {
         }
         self.tokens = self.tokens.checked_sub(tokens).ok_or(ErrorCode::EnhanceYourCalm)?;
         Ok(())
+    }
+
+    #[inline]
+    pub fn spend_on_block(
+        &mut self,
+        length: usize,
+        expanded: usize,
+        now: Moment,
+    ) -> Result<(), ErrorCode> {
+        match expanded.checked_sub(2 * length + FREE_EXPANSION) {
+            Some(excess) => self.spend((excess / EXPANSION_PER_TOKEN) as u32, now),
+            None => Ok(()),
+        }
     }
 
     pub fn on_data_sent(&mut self, length: usize) {

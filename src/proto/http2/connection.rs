@@ -333,9 +333,10 @@ impl Connection {
         out: &mut Vec<u8>,
     ) -> Outcome {
         // Whatever becomes of the stream, the block may change the table (§4.3).
-        fields.refill(|fields, scratch| {
+        let expanded = fields.refill(|fields, scratch| {
             self.decoder.decode(block, scratch, |line| fields.add(line))
         })?;
+        self.allowance.spend_on_block(block.len(), expanded, now)?;
         if !self.streams.is_idle(stream) {
             self.streams.on_trailers(stream, ends_stream, fields, out)
         } else if self.state == State::Finishing {

@@ -18,14 +18,16 @@ impl Decoder {
         Self { table: Table::new() }
     }
 
-    /// Gives `each` the lines of a whole block. After an error the table is out of step, so the connection must end.
+    /// Gives `each` the lines of a whole block, and returns the sum of their sizes.
+    ///
+    /// After an error the table is out of step, so the connection must end.
     #[inline]
     pub fn decode(
         &mut self,
         mut block: &[u8],
         scratch: &mut Vec<u8>,
         mut each: impl FnMut(FieldLine<'_>),
-    ) -> Result<(), ErrorCode> {
+    ) -> Result<usize, ErrorCode> {
         const BAD: ErrorCode = ErrorCode::CompressionError;
         // §4.2: changes of the table's size come first.
         while let [0x20..0x40, ..] = block {
@@ -46,7 +48,7 @@ impl Decoder {
             ErrorCode::EnhanceYourCalm.unless(expanded <= MAX_EXPANDED)?;
             each(line);
         }
-        Ok(())
+        Ok(expanded)
     }
 
     pub fn heap_size(&self) -> usize {
@@ -108,7 +110,7 @@ mod tests {
     fn values(decoder: &mut Decoder, block: &[u8]) -> Result<Vec<String>, ErrorCode> {
         let mut values = Vec::new();
         let each = |line: FieldLine<'_>| values.push(line.value.escape_ascii().to_string());
-        decoder.decode(block, &mut Vec::new(), each).map(|()| values)
+        decoder.decode(block, &mut Vec::new(), each).map(|_| values)
     }
 
     /// Appendix C.4.

@@ -63,11 +63,25 @@ fn field_block_is_bounded_in_bytes_frames_and_expansion() {
 }
 
 #[test]
+fn heads_that_repeat_a_large_entry_are_a_flood_even_when_answered() {
+    let mut peer = Peer::new();
+    peer.send_block(1, &[GET, &literal("accept", &"a".repeat(4000))].concat());
+    let mut exchange = |stream, copies| {
+        let event = peer.send_block(stream, &[GET, &vec![0xbe; copies]].concat());
+        peer.respond(stream);
+        event.is_some()
+    };
+    assert!((3..1000).step_by(2).all(|stream| exchange(stream, 1)));
+    assert!(!(1001..1100).step_by(2).all(|stream| exchange(stream, 8)));
+    peer.was_closed_with(EnhanceYourCalm);
+}
+
+#[test]
 fn withheld_heads_take_bounded_memory() {
     let mut peer = Peer::new();
     peer.send_block(1, &[GET, &literal("referer", &"a".repeat(4000))].concat());
     for stream in (3..).step_by(2).take(MAX_STREAMS - 1) {
-        peer.send(HEADERS, END_HEADERS, stream, &[GET, &[0xbe; 7]].concat());
+        peer.send(HEADERS, END_HEADERS, stream, &[GET, &[0xbe; 2]].concat());
     }
     assert!(peer.heard().is_empty() && peer.connection.heap_size() <= 80 << 10);
 }
