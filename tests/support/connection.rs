@@ -18,14 +18,20 @@ pub struct Connection {
 
 impl Connection {
     pub fn plain(address: SocketAddr) -> io::Result<Connection> {
-        let socket = connect(address)?;
+        Connection::plain_over(connect(address)?)
+    }
+
+    pub fn plain_over(socket: TcpStream) -> io::Result<Connection> {
         let stream: Box<dyn Stream> = Box::new(socket.try_clone()?);
         Ok(Connection { stream: BufReader::new(stream), socket, certificate: None })
     }
 
     /// Connects and shakes hands, asking for the server `name` and offering `alpn`.
     pub fn tls(address: SocketAddr, name: &str, alpn: &[&str]) -> io::Result<Connection> {
-        let mut socket = connect(address)?;
+        Connection::tls_over(connect(address)?, name, alpn)
+    }
+
+    pub fn tls_over(mut socket: TcpStream, name: &str, alpn: &[&str]) -> io::Result<Connection> {
         let name = name.to_owned().try_into().unwrap();
         let mut session = ClientConnection::new(tls::client_config(alpn), name).unwrap();
         while session.is_handshaking() {

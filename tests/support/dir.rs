@@ -1,6 +1,7 @@
 //! Directories that tests fill and change. A temporary one lives as long as any `Dir` inside it.
 
 use std::fs::{self, File, Permissions};
+use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -58,6 +59,27 @@ impl Dir {
     pub fn link(&self, name: impl AsRef<Path>, target: impl AsRef<Path>) -> &Dir {
         std::os::unix::fs::symlink(target, self.join(".incoming")).unwrap();
         self.rename(".incoming", name)
+    }
+
+    /// Makes `name` another name of the file `existing`.
+    pub fn hard_link(&self, name: impl AsRef<Path>, existing: impl AsRef<Path>) -> &Dir {
+        fs::hard_link(self.join(existing), self.with_parents(name)).unwrap();
+        self
+    }
+
+    /// Makes many empty files. Links are much quicker to make, but one file can have only so many.
+    pub fn fill(&self, names: &[String]) -> &Dir {
+        for group in names.chunks(1000) {
+            let first = self.write(&group[0], "").join(&group[0]);
+            group[1..].iter().for_each(|name| fs::hard_link(&first, self.join(name)).unwrap());
+        }
+        self
+    }
+
+    pub fn append(&self, name: impl AsRef<Path>, content: impl AsRef<[u8]>) -> &Dir {
+        let mut file = File::options().append(true).open(self.join(name)).unwrap();
+        file.write_all(content.as_ref()).unwrap();
+        self
     }
 
     pub fn rename(&self, from: impl AsRef<Path>, to: impl AsRef<Path>) -> &Dir {

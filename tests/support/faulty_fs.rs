@@ -12,7 +12,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 pub use fuser::Errno;
 use fuser::{
@@ -53,6 +53,15 @@ pub enum Fault {
     ShortReads(usize),
     /// Reads find the end of the file here, though its size says otherwise.
     EndAt(usize),
+}
+
+/// How the other spellings of a name are numbered, on storage that folds names.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Inodes {
+    /// A file has one inode number, as on the kernel's own file systems.
+    ByFile,
+    /// Each spelling has its own, as under libfuse's path interface or SMB's `noserverino`.
+    BySpelling,
 }
 
 /// A mounted file system. Paths given to its methods are relative to the mount point.
@@ -97,6 +106,16 @@ impl FaultyFs {
     /// Makes every name in `directory` exist, as a file that holds [`endless_file`].
     pub fn endless(&self, directory: &str, file_size: usize) {
         self.shared.lock().tree.insert(Path::new(directory), Content::Endless { file_size });
+    }
+
+    /// Makes a name find the entry that `fold` maps to the same text. Listings keep the stored names.
+    pub fn fold_names(&self, fold: fn(&str) -> String, inodes: Inodes) {
+        self.shared.lock().tree.folding = Some((fold, inodes));
+    }
+
+    /// Rounds the time of every later change down to an even second, as FAT does.
+    pub fn coarsen_clock(&self) {
+        self.shared.lock().tree.has_coarse_clock = true;
     }
 
     pub fn inject(&self, calls: &[Call], fault: Fault) {
@@ -152,6 +171,7 @@ pub fn endless_file(name: &str, size: usize) -> Vec<u8> {
     bytes
 }
 
+#[derive(Clone)]
 enum Content {
     Directory,
     Endless { file_size: usize },
@@ -159,17 +179,24 @@ enum Content {
     Generated { size: usize },
 }
 
+#[derive(Clone)]
 struct Node {
     path: PathBuf,
     content: Content,
     changed: SystemTime,
 }
 
+type Fold = fn(&str) -> String;
+
 /// Inode `n` is `nodes[n - 1]`. A removed file keeps its node, for those who have it open.
 #[derive(Default)]
 struct Tree {
     nodes: Vec<Node>,
     inodes: BTreeMap<PathBuf, INodeNo>,
+    folding: Option<(Fold, Inodes)>,
+    /// For [`Inodes::BySpelling`]: copies of nodes, by their parent and the path that was asked for.
+    spellings: HashMap<(INodeNo, PathBuf), INodeNo>,
+    has_coarse_clock: bool,
 }
 
 impl Tree {
@@ -177,7 +204,7 @@ impl Tree {
         if let Some(parent) = path.parent().filter(|parent| !self.inodes.contains_key(*parent)) {
             self.insert(parent, Content::Directory);
         }
-        let node = Node { path: path.into(), content, changed: SystemTime::now() };
+        let node = Node { path: path.into(), content, changed: self.now() };
         if let Some(&inode) = self.inodes.get(path) {
             self.nodes[inode.0 as usize - 1] = node;
             return inode;
@@ -188,13 +215,36 @@ impl Tree {
         inode
     }
 
+    fn now(&self) -> SystemTime {
+        let now = SystemTime::now();
+        let even = UNIX_EPOCH.elapsed().unwrap().as_secs() & !1;
+        if self.has_coarse_clock { UNIX_EPOCH + Duration::from_secs(even) } else { now }
+    }
+
+    fn find_folded(&mut self, parent: INodeNo, path: &Path) -> Option<INodeNo> {
+        let (fold, numbering) = self.folding?;
+        let folded = |path: &Path| Some(fold(path.file_name()?.to_str()?));
+        let is_same =
+            |other: &Path| other.parent() == path.parent() && folded(other) == folded(path);
+        let (stored, &inode) = self.inodes.iter().find(|(other, _)| is_same(other))?;
+        let is_as_stored = stored == path && self.inodes.get(path.parent()?) == Some(&parent);
+        if numbering == Inodes::ByFile || is_as_stored {
+            return Some(inode);
+        }
+        Some(*self.spellings.entry((parent, path.into())).or_insert_with(|| {
+            self.nodes.push(self.nodes[inode.0 as usize - 1].clone());
+            INodeNo(self.nodes.len() as u64)
+        }))
+    }
+
     fn node(&self, inode: INodeNo) -> &Node {
         &self.nodes[inode.0 as usize - 1]
     }
 
     fn find(&mut self, parent: INodeNo, path: &Path) -> Result<FileAttr, Errno> {
-        let inode = match (self.inodes.get(path), &self.node(parent).content) {
-            (Some(&inode), _) => inode,
+        let known = self.find_folded(parent, path).or(self.inodes.get(path).copied());
+        let inode = match (known, &self.node(parent).content) {
+            (Some(inode), _) => inode,
             (None, &Content::Endless { file_size }) => {
                 self.insert(path, Content::Generated { size: file_size })
             }

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::io::Read;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+
 /// A request whose target goes out exactly as written.
 #[derive(Clone, Debug)]
 pub struct Request {
@@ -33,6 +35,11 @@ impl Request {
     pub fn header(mut self, name: &str, value: &str) -> Request {
         self.headers.push((name.to_owned(), value.to_owned()));
         self
+    }
+
+    /// Adds Basic authentication, from `name:password`.
+    pub fn login(self, credentials: &str) -> Request {
+        self.header("Authorization", &format!("Basic {}", BASE64_STANDARD.encode(credentials)))
     }
 
     /// The request as HTTP/1.1 puts it on the wire.
@@ -136,6 +143,13 @@ impl Reply {
     #[track_caller]
     pub fn serves(&self, body: impl AsRef<[u8]>) -> &Reply {
         self.has_status(200).has_body(body)
+    }
+
+    /// Asserts a 200 with this content, in any coding.
+    #[track_caller]
+    pub fn decodes_to(&self, content: impl AsRef<[u8]>) -> &Reply {
+        assert!(self.has_status(200).decoded() == content.as_ref(), "wrong content in {self:?}");
+        self
     }
 
     fn values(&self, name: &str) -> impl Iterator<Item = &str> {

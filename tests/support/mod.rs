@@ -7,15 +7,18 @@
 //! ```
 //!
 //! Every wait has a deadline, and every process that a test starts ends with the test.
+//! `POOLED_STATIC_BINARY` names another build to start, such as an earlier release.
 
 // Each test binary uses its own part of the harness, and tests may touch the file system.
 #![allow(dead_code, unused_imports, clippy::disallowed_methods, clippy::disallowed_types)]
 
 mod browser;
 mod client;
+mod codings;
 mod connection;
 mod dir;
 mod http2;
+mod mapping;
 mod message;
 mod process;
 mod server;
@@ -25,8 +28,10 @@ use std::time::{Duration, Instant};
 
 pub use browser::Browser;
 pub use client::{Client, Download, Protocol};
+pub use codings::{CODINGS, encode, letters, script};
 pub use connection::{Connection, is_cut};
 pub use dir::Dir;
+pub use mapping::Mapping;
 pub use message::{Reply, Request};
 pub use process::{Finished, Process, run};
 pub use server::{BINARY, Server, Setup};

@@ -2,10 +2,13 @@
 
 use std::io::{BufRead, BufReader, Read};
 use std::process::{Child, Command, ExitStatus, Stdio};
-use std::sync::{Arc, Condvar, Mutex};
+use std::sync::{Arc, Condvar, Mutex, RwLock};
 use std::time::Duration;
 
 use super::{PATIENCE, wait_for};
+
+/// Read-locked while a child starts, since it has a copy of every descriptor until it executes.
+pub(super) static SPAWNING: RwLock<()> = RwLock::new(());
 
 pub struct Process {
     child: Child,
@@ -31,7 +34,8 @@ impl Process {
     #[track_caller]
     pub fn spawn(command: &mut Command) -> Process {
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        let mut child = match command.spawn() {
+        let spawned = SPAWNING.read().map(|_held| command.spawn()).unwrap();
+        let mut child = match spawned {
             Ok(child) => child,
             Err(error) => panic!("cannot start {:?}: {error}", command.get_program()),
         };
@@ -108,6 +112,7 @@ impl Finished {
 pub(super) fn signal(pid: u32, name: &str) -> bool {
     let mut kill = Command::new("sh");
     kill.args(["-c", r#"kill -s "$0" "$1""#, name, &pid.to_string()]);
+    let _spawning = SPAWNING.read().unwrap();
     kill.output().is_ok_and(|output| output.status.success())
 }
 

@@ -87,7 +87,8 @@ impl Setup {
     }
 
     pub fn command(&self) -> Command {
-        let mut words = self.prefix.iter().map(String::as_str).chain([BINARY]);
+        let binary = std::env::var("POOLED_STATIC_BINARY").unwrap_or(BINARY.to_owned());
+        let mut words = self.prefix.iter().chain([&binary]);
         let mut command = Command::new(words.next().unwrap());
         command.args(words).args(self.defaults.as_flattened()).args(&self.args);
         for (name, _) in std::env::vars_os() {
@@ -222,6 +223,19 @@ impl Server {
     #[track_caller]
     pub fn signal(&self, name: &str) {
         assert!(signal(self.pid, name), "the server is gone");
+    }
+
+    /// Waits until the server has done all that it can, background work included.
+    #[track_caller]
+    pub fn wait_until_idle(&self) {
+        let all_asleep = || {
+            let mut threads = std::fs::read_dir(format!("/proc/{}/task", self.pid)).unwrap();
+            threads.all(|thread| {
+                let stat = std::fs::read_to_string(thread.unwrap().path().join("stat"));
+                stat.is_ok_and(|stat| stat.contains(") S "))
+            })
+        };
+        super::wait_until("the server to go idle", || (0..10).all(|_| all_asleep()));
     }
 
     pub fn is_running(&mut self) -> bool {
