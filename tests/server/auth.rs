@@ -228,6 +228,102 @@ fn a_password_opens_only_its_own_realm() {
     );
 }
 
+/// `/team` and `/team/guest` have different passwords.
+fn team_with_guests(setup: Setup) -> Setup {
+    setup.home.write("guests", entry("guest", "guest"));
+    protect(setup, "/team", &rule("/team/guest", "guests")).file("team/guest/a.txt", TEN)
+}
+
+#[test]
+fn a_file_named_like_an_inner_realm_belongs_to_the_outer_one() {
+    every_way(
+        |setup| team_with_guests(setup).args(["--clean-urls"]),
+        |way| {
+            way.send(&Request::get("/team/guest/a.txt").login("guest:guest")).serves(TEN);
+            for extension in ["gz", "br", "zst", "html", "html.gz"] {
+                let name = format!("team/guest.{extension}");
+                way.root.write(&name, SECRET);
+                let request = Request::get(&format!("/{name}"));
+                way.send(&request.clone().login("guest:guest")).has_status(401);
+                assert_protected(way, request);
+            }
+        },
+    );
+}
+
+#[test]
+fn no_name_in_an_inner_realm_leads_to_a_file_of_the_outer_one() {
+    every_way(
+        |setup| team_with_guests(setup).args(["--clean-urls", "--listing"]),
+        |way| {
+            let as_guest = |target| Request::get(target).login("guest:guest");
+            way.root.write("team/plans.txt", SECRET).write("team/guest.gz", SECRET);
+            way.root.link("team/guest/plans", "../plans.txt").link("team/guest/up", "..");
+            way.root.link("team/guest/packed", "../guest.gz");
+            for target in [
+                "/team/guest/plans",
+                "/team/guest/packed",
+                "/team/guest/up/",
+                "/team/guest/up/guest.gz",
+            ] {
+                way.send(&as_guest(target)).has_status(401);
+            }
+            let page = way.send(&as_guest("/team/guest/")).has_status(200).text();
+            assert!(page.contains("a.txt"), "{page}");
+            assert!(!page.contains("plans") && !page.contains("packed"), "{page}");
+
+            way.root.remove("team/guest").write("team/guest.html", SECRET);
+            way.send(&as_guest("/team/guest")).has_status_in(&[401, 404]);
+        },
+    );
+}
+
+#[test]
+fn no_field_lets_a_shared_cache_keep_a_guarded_file() {
+    const FOR_SHARED_CACHES: [(&str, &str); 6] = [
+        ("CDN-Cache-Control", "max-age=600"),
+        ("Cloudflare-CDN-Cache-Control", "max-age=600"),
+        ("akamai-cache-control", "max-age=600"),
+        ("Surrogate-Control", "max-age=600"),
+        ("Edge-Control", "cache-maxage=600"),
+        ("X-Accel-Expires", "600"),
+    ];
+    let fields =
+        || FOR_SHARED_CACHES.iter().chain(&[("Cache-Control", "public, S-MaxAge=600, max-age=60")]);
+    let flags: Vec<_> = fields().map(|(name, value)| format!("--header={name}: {value}")).collect();
+    let table: String = fields().map(|(name, value)| format!("{name} = '{value}'\n")).collect();
+    let by_flag = |setup| private(setup).args(&flags);
+    let by_rule = |setup| {
+        protect(setup, "/private", &format!("[[headers]]\nmatch = '/**'\n[headers.set]\n{table}"))
+    };
+    for prepare in [&by_flag as &dyn Fn(Setup) -> Setup, &by_rule] {
+        every_way(
+            |setup| prepare(setup).file("private/b.txt", SECRET.repeat(99)).args(["--listing"]),
+            |way| {
+                way.root.link("alias", "private/a.txt");
+                way.get("/ten.txt").has_header("cdn-cache-control", "max-age=600");
+                for (request, status) in [
+                    (Request::get("/private/a.txt"), 200),
+                    (Request::get("/private/a.txt").header("Range", "bytes=0-1"), 206),
+                    (Request::get("/private/a.txt").header("Range", "bytes=0-1,4-5"), 206),
+                    (Request::get("/private/a.txt").header("If-None-Match", "*"), 304),
+                    (Request::get("/private/b.txt").header("Accept-Encoding", "gzip"), 200),
+                    (Request::get("/private/"), 200),
+                    (Request::get("/alias"), 200),
+                ] {
+                    let reply = way.send(&as_member(request));
+                    reply.has_status(status).lists("cache-control", "private");
+                    let rule = reply.required("cache-control").to_lowercase();
+                    assert!(!rule.contains("s-maxage") && !rule.contains("public"), "{reply:?}");
+                    for (name, _) in FOR_SHARED_CACHES {
+                        reply.lacks_header(name);
+                    }
+                }
+            },
+        );
+    }
+}
+
 #[test]
 fn a_rule_holds_below_a_base_path_and_on_a_mount() {
     every_way(

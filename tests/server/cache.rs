@@ -1,6 +1,7 @@
 //! The cache under pressure, and the paths that only files which stay hot take.
 
 use std::io::Write;
+use std::time::{Duration, Instant};
 
 use crate::support::{KIB, MIB, Protocol, Request, Server, Setup, noise, wait_until};
 use crate::ways::TEN;
@@ -98,4 +99,30 @@ fn a_cache_smaller_than_the_files_still_serves_them() {
             assert!(reply.has_status(200).decoded() == text.as_bytes());
         }
     }
+}
+
+#[test]
+fn temporary_files_above_the_root_leave_the_cache_alone() {
+    let server = Setup::new().file("a/b/c/d/hot", "hot").admin().start();
+    let mut client = server.client(Protocol::Http1);
+    let mut misses_after_a_request = || {
+        client.get("/a/b/c/d/hot").serves("hot");
+        server.metric("cache_misses_total")
+    };
+    let name = |number: usize| server.home.join(format!("temporary-{number}"));
+    std::fs::write(name(0), "").unwrap();
+    let (mut start, mut misses, mut judged) = (Instant::now(), misses_after_a_request(), 0);
+    for round in 0..200 {
+        for number in round * 250..(round + 1) * 250 {
+            std::fs::rename(name(number), name(number + 1)).unwrap();
+        }
+        let (asked, now) = (Instant::now(), misses_after_a_request());
+        // After a long pause the entry may have aged, which is a miss too.
+        if start.elapsed() < Duration::from_millis(200) {
+            assert_eq!(now, misses, "the file left the cache in round {round}");
+            judged += 1;
+        }
+        (start, misses) = (asked, now);
+    }
+    assert!(judged > 20, "only {judged} rounds were judged");
 }

@@ -1,34 +1,11 @@
 //! Content codings: negotiation, compression by the server, and precompressed siblings.
 
 use std::collections::HashSet;
-use std::io::Write;
 
-use crate::support::{KIB, MIB, Protocol, Reply, Request, Setup, noise, wait_for};
-use crate::ways::{Way, every_way, modified, seconds};
-
-const CODINGS: [(&str, &str); 3] = [("gzip", "gz"), ("br", "br"), ("zstd", "zst")];
-
-fn script(version: u32, length: usize) -> Vec<u8> {
-    let lines: String = (0..100).map(|i| format!("export const v{i} = {version};\n")).collect();
-    let mut bytes = lines.repeat(length.div_ceil(lines.len())).into_bytes();
-    bytes.truncate(length);
-    bytes
-}
-
-/// Encodes at the lowest level, so that the result differs from the server's own.
-fn encode(coding: &str, content: &[u8]) -> Vec<u8> {
-    let mut encoded = vec![];
-    let mut encoder: Box<dyn Write> = match coding {
-        "gzip" => {
-            Box::new(flate2::write::GzEncoder::new(&mut encoded, flate2::Compression::none()))
-        }
-        "br" => Box::new(brotli::CompressorWriter::new(&mut encoded, 4096, 0, 16)),
-        _ => Box::new(zstd::Encoder::new(&mut encoded, -5).unwrap().auto_finish()),
-    };
-    encoder.write_all(content).unwrap();
-    drop(encoder);
-    encoded
-}
+use crate::support::{
+    CODINGS, KIB, MIB, Protocol, Reply, Request, Setup, encode, noise, script, wait_for, wait_until,
+};
+use crate::ways::{MODIFIED, Way, every_way, modified, seconds};
 
 fn with_script(setup: Setup) -> Setup {
     setup.file("a.js", script(1, 2 * KIB))
@@ -43,11 +20,6 @@ fn with_siblings(setup: Setup) -> Setup {
 #[track_caller]
 fn accepting(way: &mut Way, target: &str, codings: &str) -> Reply {
     way.get_with(target, &[("Accept-Encoding", codings)])
-}
-
-#[track_caller]
-fn assert_decodes_to(reply: &Reply, content: &[u8]) {
-    assert!(reply.has_status(200).decoded() == content, "wrong content in {reply:?}");
 }
 
 #[test]
@@ -73,7 +45,7 @@ fn the_coding_is_one_that_the_client_likes_best() {
                 let reply = accepting(way, "/a.js", accepted);
                 let coding = reply.header("content-encoding").unwrap_or("identity");
                 assert!(expected.contains(&coding), "expected {expected:?}, got {reply:?}");
-                assert_decodes_to(&reply, &script(1, 2 * KIB));
+                reply.decodes_to(script(1, 2 * KIB));
             }
         });
     }
@@ -106,44 +78,29 @@ fn siblings_of_index_files_and_of_large_files_are_found() {
             setup.file("index.html", "index").file("index.html.gz", &index_sibling)
         },
         |way| {
-            accepting(way, "/large.js", "gzip").serves(&large_sibling);
+            // A large sibling is checked in the background.
+            let request = Request::get("/large.js").header("Accept-Encoding", "gzip");
+            wait_until("the sibling", || {
+                way.send_once(&request).decodes_to(&large).body == large_sibling
+            });
             accepting(way, "/", "gzip").serves(&index_sibling);
         },
     );
 }
 
 #[test]
-fn an_older_sibling_is_served_only_if_it_decodes_to_the_source() {
-    every_way(with_siblings, |way| {
-        let current = script(1, 2 * KIB);
-        for (coding, extension) in CODINGS {
-            let name = format!("a.js.{extension}");
-            let faithful = encode(coding, &current);
-            way.root.set_modified(&name, modified());
-            accepting(way, "/a.js", coding).serves(&faithful);
-            let stale = [script(0, 2 * KIB), script(1, 2 * KIB - 1), script(1, 2 * KIB + 1)];
-            let stale = stale.map(|content| encode(coding, &content));
-            for sibling in stale.into_iter().chain([b"garbage".to_vec()]) {
-                way.root.write(&name, sibling).set_modified(&name, modified());
-                assert_decodes_to(&accepting(way, "/a.js", coding), &current);
-            }
-        }
-    });
-}
-
-#[test]
 fn a_change_to_a_source_or_a_sibling_shows_at_once() {
     every_way(with_script, |way| {
-        assert_decodes_to(&accepting(way, "/a.js", "gzip"), &script(1, 2 * KIB));
+        accepting(way, "/a.js", "gzip").decodes_to(script(1, 2 * KIB));
         let second = script(2, 2 * KIB);
         way.root.write("a.js", &second).set_modified("a.js", modified());
-        assert_decodes_to(&accepting(way, "/a.js", "gzip"), &second);
+        accepting(way, "/a.js", "gzip").decodes_to(&second);
 
         let sibling = encode("gzip", &second);
         way.root.write("a.js.gz", &sibling).set_modified("a.js.gz", modified() + seconds(1));
         accepting(way, "/a.js", "gzip").serves(&sibling);
         way.root.write("a.js", script(3, 2 * KIB));
-        assert_decodes_to(&accepting(way, "/a.js", "gzip"), &script(3, 2 * KIB));
+        accepting(way, "/a.js", "gzip").decodes_to(script(3, 2 * KIB));
         way.root.remove("a.js");
         accepting(way, "/a.js", "gzip").has_status(404);
     });
@@ -188,6 +145,32 @@ fn what_the_server_compresses_is_smaller_and_has_a_weak_tag_from_its_source() {
 }
 
 #[test]
+fn a_compressed_download_is_not_resumed_with_plain_bytes() {
+    for prepare in [with_script, with_siblings] {
+        every_way(prepare, |way| {
+            way.root.set_modified("a.js", modified());
+            for (coding, _) in CODINGS {
+                let begun = accepting(way, "/a.js", coding);
+                begun.has_header("content-encoding", coding);
+                let date = begun.header("last-modified").unwrap_or(MODIFIED);
+                for validator in [date, MODIFIED, begun.required("etag")] {
+                    let resume = [
+                        ("Range", "bytes=20-"),
+                        ("If-Range", validator),
+                        ("Accept-Encoding", coding),
+                    ];
+                    way.get_with("/a.js", &resume).decodes_to(script(1, 2 * KIB));
+                }
+            }
+            // A client that takes no coding can only have begun with the plain file.
+            way.get_with("/a.js", &[("Range", "bytes=20-"), ("If-Range", MODIFIED)])
+                .has_status(206)
+                .has_body(&script(1, 2 * KIB)[20..]);
+        });
+    }
+}
+
+#[test]
 fn tiny_and_already_compressed_files_are_left_alone() {
     let text = script(1, 2 * KIB);
     let files = [("a.png", &text[..]), ("a.zip", &text), ("a.mp4", &text), ("a.js", &text[..255])];
@@ -198,7 +181,7 @@ fn tiny_and_already_compressed_files_are_left_alone() {
                 way.root.write(name, content);
                 accepting(way, &format!("/{name}"), "gzip, br, zstd").serves(content);
             }
-            assert_decodes_to(&accepting(way, "/random.txt", "gzip"), &noise(1, 2 * KIB));
+            accepting(way, "/random.txt", "gzip").decodes_to(noise(1, 2 * KIB));
         },
     );
 }
@@ -228,7 +211,7 @@ fn large_files_are_compressed_once_and_kept() {
             Some(client.send(&request)).filter(|reply| reply.header("content-encoding").is_some())
         });
         assert!(compressed.has_header("content-encoding", coding).body.len() < size / 10);
-        assert_decodes_to(&compressed, &content);
+        compressed.decodes_to(&content);
 
         let hits = server.metric("cache_hits_total");
         let again = client.send(&request);
@@ -252,5 +235,5 @@ fn a_popular_file_is_recompressed_harder_and_keeps_its_tag() {
         (0..50).map(|_| client.send(&request)).find(|reply| reply.body.len() < first.body.len())
     });
     better.has_header("etag", first.has_header("content-encoding", "br").required("etag"));
-    assert_decodes_to(&better, text.as_bytes());
+    better.decodes_to(text.as_bytes());
 }

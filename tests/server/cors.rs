@@ -82,3 +82,36 @@ fn a_preflight_allows_the_headers_that_it_asks_for() {
         }
     });
 }
+
+#[test]
+fn a_field_that_a_header_setting_repeats_is_sent_once() {
+    const EXPOSED: &str = "access-control-expose-headers";
+    const METHODS: &str = "access-control-allow-methods";
+    let fields = [(ALLOWED, APP), (EXPOSED, "ETag"), (METHODS, "GET")];
+    let flags = fields.map(|(name, value)| format!("--header={name}: {value}"));
+    let by_flag = |setup: Setup| setup.args(&flags);
+    let by_rule = |setup: Setup| {
+        setup.config(&format!("[[headers]]\nmatch = '/**'\nset = {{ {ALLOWED} = '{APP}' }}"))
+    };
+    for repeat in [&by_flag as &dyn Fn(Setup) -> Setup, &by_rule] {
+        every_way(
+            |setup| repeat(setup).file("dir/index.html", "").args(["--cors", APP]),
+            |way| {
+                for (request, status) in [
+                    (Request::get("/ten.txt"), 200),
+                    (Request::get("/ten.txt").header("Range", "bytes=1-2"), 206),
+                    (Request::get("/ten.txt").header("If-None-Match", "*"), 304),
+                    (Request::get("/dir"), 301),
+                    (Request::get("/missing"), 404),
+                ] {
+                    let reply = way.send(&request.header("Origin", APP));
+                    reply.has_status(status).has_header(ALLOWED, APP).required(EXPOSED);
+                }
+                way.send(&preflight(APP))
+                    .has_status(204)
+                    .has_header(ALLOWED, APP)
+                    .required(METHODS);
+            },
+        );
+    }
+}

@@ -2,11 +2,14 @@
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::process::Command;
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use crate::support::{Dir, KIB, MIB, Protocol, Request, Server, Setup, is_cut, noise, wait_until};
+use crate::support::{
+    Client, Dir, KIB, MIB, Mapping, Protocol, Request, Server, Setup, is_cut, noise, run,
+};
 use crate::ways::{TEN, Way, defaults, every_way};
 
 /// More than socket buffers hold, so most of it is unsent when the file changes.
@@ -14,20 +17,38 @@ const SIZE: usize = 12 * MIB;
 static OLD: LazyLock<Vec<u8>> = LazyLock::new(|| noise(1, SIZE));
 static NEW: LazyLock<Vec<u8>> = LazyLock::new(|| noise(2, SIZE + MIB));
 
-/// Begins to download `content`, changes the file, and returns what arrived and how it ended.
-fn download(way: &mut Way, content: &[u8], change: impl Fn(&Dir)) -> (Vec<u8>, io::Result<usize>) {
-    way.root.replace("a.bin", content);
+/// What arrived of a body, and how it ended.
+type Outcome = (Vec<u8>, io::Result<usize>);
+
+/// Begins to download `content`, and changes the file.
+fn download(way: &mut Way, content: &[u8], change: impl Fn(&Dir)) -> Outcome {
+    put(way, content);
     let mut client = way.server.client(way.protocol);
+    interrupt(&mut client, &Request::get("/a.bin"), content.len(), KIB, || change(&way.root))
+}
+
+/// Makes `a.bin`, in this way's cache state.
+fn put(way: &mut Way, content: &[u8]) {
+    way.root.replace("a.bin", content);
     // A large file is not kept in memory, so a short range caches all that can be cached of it.
     let warming = if content.len() > MIB { "bytes=0-0" } else { "bytes=0-" };
     way.send_once(&Request::get("/a.bin").header("Range", warming)).has_status(206);
     way.chill();
+}
 
-    let mut download = client.open(&Request::get("/a.bin")).unwrap();
-    download.head.has_status(200).has_header("content-length", &content.len().to_string());
-    let mut received = vec![0; KIB];
+/// Reads `first` bytes of a body of `length`, calls `change`, and reads on.
+fn interrupt(
+    client: &mut Client,
+    request: &Request,
+    length: usize,
+    first: usize,
+    change: impl FnOnce(),
+) -> Outcome {
+    let mut download = client.open(request).unwrap();
+    download.head.has_status_in(&[200, 206]).has_header("content-length", &length.to_string());
+    let mut received = vec![0; first];
     download.read_exact(&mut received).unwrap();
-    change(&way.root);
+    change();
     let ending = download.read_to_end(&mut received);
     drop(download);
     if ending.is_ok() {
@@ -38,13 +59,13 @@ fn download(way: &mut Way, content: &[u8], change: impl Fn(&Dir)) -> (Vec<u8>, i
 }
 
 #[track_caller]
-fn assert_whole((received, ending): (Vec<u8>, io::Result<usize>), content: &[u8]) {
+fn assert_whole((received, ending): Outcome, content: &[u8]) {
     ending.unwrap();
     assert!(received == content, "a complete download is not the announced version");
 }
 
 #[track_caller]
-fn assert_whole_or_cut(outcome: (Vec<u8>, io::Result<usize>), content: &[u8]) {
+fn assert_whole_or_cut(outcome: Outcome, content: &[u8]) {
     match outcome {
         (received, Err(error)) => {
             assert!(is_cut(&error) && received.len() < content.len(), "{error}")
@@ -53,15 +74,105 @@ fn assert_whole_or_cut(outcome: (Vec<u8>, io::Result<usize>), content: &[u8]) {
     }
 }
 
-fn wait_until_every_thread_sleeps(server: &Server) {
-    let all_asleep = || {
-        let mut threads = std::fs::read_dir(format!("/proc/{}/task", server.pid())).unwrap();
-        threads.all(|thread| {
-            let stat = std::fs::read_to_string(thread.unwrap().path().join("stat"));
-            stat.is_ok_and(|stat| stat.contains(") S "))
-        })
-    };
-    wait_until("the server to go idle", || (0..10).all(|_| all_asleep()));
+/// Something that is done to `a.bin` in a directory, with a name for failure messages.
+type Change = (&'static str, fn(&Dir));
+
+fn shell(dir: &Dir, line: &str) {
+    run(Command::new("sh").args(["-ec", line]).current_dir(dir.path())).succeeded();
+}
+
+fn length(dir: &Dir) -> usize {
+    dir.join("a.bin").metadata().unwrap().len() as usize
+}
+
+/// Changes three bytes near the end, which are off any round offset that a sample would take.
+fn patch(dir: &Dir, name: &str) {
+    let file = dir.edit(name);
+    file.write_all_at(b"new", file.metadata().unwrap().len() - 54_321).unwrap();
+}
+
+/// The file with a patch and a longer tail.
+fn longer_version(dir: &Dir) -> Vec<u8> {
+    let mut content = dir.read("a.bin");
+    content[length(dir) - 54_321..][..3].copy_from_slice(b"new");
+    content.extend(b"more");
+    content
+}
+
+const HARMLESS: [Change; 5] = [
+    ("touch", |dir| shell(dir, "touch a.bin")),
+    ("chmod and chown to the same values", |dir| {
+        let now = dir.join("a.bin").metadata().unwrap();
+        dir.chmod("a.bin", now.mode());
+        std::os::unix::fs::chown(dir.join("a.bin"), Some(now.uid()), Some(now.gid())).unwrap();
+    }),
+    ("cp -al and the removal of the copy", |dir| shell(dir, "cp -al a.bin next; rm next")),
+    ("a rename and back", |dir| _ = dir.rename("a.bin", "moved").rename("moved", "a.bin")),
+    ("opening it for writing", |dir| drop(dir.edit("a.bin"))),
+];
+
+const SETFATTR: Change = ("setfattr", |dir| shell(dir, "setfattr -n user.seen -v yes a.bin"));
+
+/// Rewrites that `stat` shows as appends.
+const LENGTHENING: [Change; 3] = [
+    ("cp", |dir| _ = dir.write("a.bin", longer_version(dir))),
+    ("rsync --inplace", |dir| dir.edit("a.bin").write_all(&longer_version(dir)).unwrap()),
+    ("a patch and an append", |dir| {
+        patch(dir, "a.bin");
+        dir.append("a.bin", "more");
+    }),
+];
+
+/// Rewrites that pass for harmless changes, or of which the file's directory hears nothing.
+const DISGUISED: [Change; 5] = [
+    ("a patch and touch", |dir| {
+        patch(dir, "a.bin");
+        shell(dir, "touch a.bin");
+    }),
+    ("a patch, the old time and chmod", |dir| {
+        let time = dir.join("a.bin").metadata().unwrap().modified().unwrap();
+        patch(dir, "a.bin");
+        dir.set_modified("a.bin", time).chmod("a.bin", 0o600);
+    }),
+    ("a patch through another link, and touch", |dir| {
+        patch(dir.hard_link("elsewhere/link", "a.bin"), "elsewhere/link");
+        shell(dir, "rm -r elsewhere; touch a.bin");
+    }),
+    ("a patch after a rename", |dir| patch(dir.rename("a.bin", "moved"), "moved")),
+    ("mmap and chmod", |dir| {
+        Mapping::of(dir.join("a.bin")).write(length(dir) - 54_321, b"new");
+        dir.chmod("a.bin", 0o600);
+    }),
+];
+
+/// What the kernel applies to pages that `sendfile` has queued: new bytes, and zeros.
+const LATE: [Change; 2] = [
+    ("a late patch", |dir| patch(dir, "a.bin")),
+    ("a late truncation", |dir| dir.edit("a.bin").set_len(length(dir) as u64 - 1000).unwrap()),
+];
+
+/// Makes the change when the server has sent all that it can of the last 64 KiB.
+fn change_at_the_end(
+    server: &Server,
+    protocol: Protocol,
+    request: &Request,
+    length: usize,
+    change: impl FnOnce(),
+) -> Outcome {
+    interrupt(&mut server.client(protocol), request, length, length - 64 * KIB, || {
+        server.wait_until_idle();
+        change();
+    })
+}
+
+/// Downloads a file in every way during each change, and has `judge` look at the outcome.
+fn during_each(changes: &[Change], judge: fn(Outcome, &[u8])) {
+    every_way(defaults, |way| {
+        for (name, change) in changes {
+            println!("{name}");
+            judge(download(way, &OLD, change), &OLD);
+        }
+    });
 }
 
 #[test]
@@ -127,6 +238,104 @@ fn a_change_that_leaves_the_bytes_alone_does_not_end_a_download() {
 }
 
 #[test]
+fn a_change_of_times_or_one_that_changes_nothing_does_not_end_a_download() {
+    during_each(&HARMLESS, assert_whole);
+}
+
+#[test]
+#[ignore = "needs setfattr"]
+fn a_new_extended_attribute_does_not_end_a_download() {
+    during_each(&[SETFATTR], assert_whole);
+}
+
+#[test]
+fn a_longer_file_that_starts_the_same_is_not_taken_for_an_append() {
+    during_each(&LENGTHENING, assert_whole_or_cut);
+}
+
+#[test]
+fn a_harmless_change_does_not_hide_a_rewrite() {
+    during_each(&DISGUISED, assert_whole_or_cut);
+}
+
+#[test]
+fn a_rewrite_does_not_reach_the_last_bytes_in_the_socket() {
+    let content = &OLD[..MIB + 100 * KIB];
+    every_way(defaults, |way| {
+        for (name, change) in LATE {
+            for start in [0, MIB] {
+                println!("{name}, from byte {start}");
+                put(way, content);
+                let request = match start {
+                    0 => Request::get("/a.bin"),
+                    _ => Request::get("/a.bin").header("Range", &format!("bytes={start}-")),
+                };
+                let (rest, change) = (&content[start..], || change(&way.root));
+                assert_whole_or_cut(
+                    change_at_the_end(&way.server, way.protocol, &request, rest.len(), change),
+                    rest,
+                );
+            }
+        }
+    });
+}
+
+/// The server sends a file that has been still for 40 s in another way, and no call can set a ctime.
+#[test]
+#[ignore = "needs setfattr, a minute and 1.5 GB of disk"]
+fn a_file_that_has_long_been_still_arrives_as_announced_or_is_cut() {
+    type Judge = fn(Outcome, &[u8]);
+    const APPEND: Change = ("an append", |dir| _ = dir.append("a.bin", "more"));
+    const REPLACE: Change = ("a replacement", |dir| _ = dir.replace("a.bin", "new"));
+    let harmless = HARMLESS.into_iter().chain([SETFATTR, REPLACE]);
+    let harmful = LENGTHENING.into_iter().chain(DISGUISED).chain([APPEND]);
+    let early = harmless
+        .map(|change| (change, assert_whole as Judge))
+        .chain(harmful.map(|change| (change, assert_whole_or_cut as Judge)));
+    let early: Vec<_> = early.collect();
+
+    // Only a file that is far larger than the socket's buffers goes by `sendfile`.
+    let large = noise(3, 64 * MIB + 7);
+    let ways = [(Protocol::Http1, "128MiB", &large[..]), (Protocol::Http2Tls, "0", &OLD[..])];
+    let servers = ways.map(|(_, cache_size, content)| {
+        let setup = Setup::new().file("ten.txt", TEN).file("a.log", &*OLD).file("queued", content);
+        for number in 0..early.len() + LATE.len() {
+            setup.root.write(format!("{number}/a.bin"), content);
+        }
+        setup.tls().args(["--cache-size", cache_size]).start()
+    });
+    std::thread::sleep(Duration::from_secs(41));
+
+    for (server, (protocol, _, content)) in servers.iter().zip(ways) {
+        let fetch = |target: &str, length, change: &dyn Fn()| {
+            interrupt(&mut server.client(protocol), &Request::get(target), length, KIB, change)
+        };
+        for (number, ((name, change), judge)) in early.iter().enumerate() {
+            println!("{name} over {protocol:?}");
+            let change = || change(&server.root.dir(number.to_string()));
+            judge(fetch(&format!("/{number}/a.bin"), content.len(), &change), content);
+        }
+        for (number, (name, change)) in (early.len()..).zip(LATE) {
+            println!("{name} over {protocol:?}");
+            let request = Request::get(&format!("/{number}/a.bin"));
+            let change = || change(&server.root.dir(number.to_string()));
+            assert_whole_or_cut(
+                change_at_the_end(server, protocol, &request, content.len(), change),
+                content,
+            );
+        }
+        println!("a patch of bytes that are queued but not read, over {protocol:?}");
+        let patch_the_queue = || {
+            server.wait_until_idle();
+            server.root.edit("queued").write_all_at(b"new", 30_000).unwrap();
+        };
+        assert_whole_or_cut(fetch("/queued", content.len(), &patch_the_queue), content);
+        println!("an append to a log over {protocol:?}");
+        assert_whole(fetch("/a.log", SIZE, &|| _ = server.root.append("a.log", "more")), &OLD);
+    }
+}
+
+#[test]
 fn a_truncated_file_is_not_padded_and_nothing_spins() {
     every_way(defaults, |way| {
         for length in [0, SIZE - MIB] {
@@ -135,7 +344,7 @@ fn a_truncated_file_is_not_padded_and_nothing_spins() {
             assert!(OLD.starts_with(&outcome.0), "bytes arrived that the file never held");
             assert_whole_or_cut(outcome, &OLD);
         }
-        wait_until_every_thread_sleeps(&way.server);
+        way.server.wait_until_idle();
     });
 }
 

@@ -2,7 +2,7 @@
 
 use std::io::{Seek, SeekFrom, Write};
 
-use crate::support::{KIB, MIB, Protocol, Request, Setup, noise, wait_until};
+use crate::support::{KIB, MIB, Mapping, Protocol, Request, Setup, noise, script, wait_until};
 use crate::ways::{TEN, Way, defaults, every_http1_way, every_way};
 
 fn every_way_with_one_and_four_loops(prepare: impl Fn(Setup) -> Setup, case: impl Fn(&mut Way)) {
@@ -50,6 +50,40 @@ fn a_write_shows_while_the_writer_still_has_the_file_open() {
         file.set_len(1).unwrap();
         way.get("/ten.txt").serves("a");
     });
+}
+
+#[test]
+fn a_second_write_through_one_mapping_shows_once_the_writer_closes() {
+    every_way(defaults, |way| {
+        for size in [2 * KIB, 100 * KIB] {
+            let mut content = script(1, size);
+            let mut mapping = Mapping::of(way.root.replace("a.js", &content).join("a.js"));
+            // Only the first write to a page changes the file's times.
+            mapping.write(0, b"first");
+            let before = way.get("/a.js");
+            way.get_with("/a.js", &[("Accept-Encoding", "gzip")]).has_status(200);
+            mapping.write(0, b"again");
+            drop(mapping);
+            content[..5].copy_from_slice(b"again");
+            way.get_with("/a.js", &[("If-None-Match", before.required("etag"))]).serves(&content);
+            way.get_with("/a.js", &[("Accept-Encoding", "gzip")]).decodes_to(&content);
+        }
+    });
+}
+
+#[test]
+fn the_compressed_copy_of_a_large_file_goes_once_a_mapping_of_it_is_closed() {
+    let mut content = script(1, MIB + 1);
+    let server = Setup::new().file("a.js", &content).start();
+    let mut client = server.client(Protocol::Http1);
+    let request = Request::get("/a.js").header("Accept-Encoding", "br");
+    let mut mapping = Mapping::of(server.root.join("a.js"));
+    mapping.write(MIB / 2, b"first");
+    wait_until("a compressed reply", || client.send(&request).header("content-encoding").is_some());
+    mapping.write(MIB / 2, b"again");
+    drop(mapping);
+    content[MIB / 2..][..5].copy_from_slice(b"again");
+    client.send(&request).decodes_to(&content);
 }
 
 #[test]
@@ -111,6 +145,49 @@ fn a_swapped_link_shows_the_new_tree_at_once_wherever_it_is() {
             way.get(target).serves("rewritten after the swap");
         },
     );
+}
+
+#[test]
+fn a_file_of_every_release_is_found_while_releases_are_swapped_and_removed() {
+    for (cache_size, link, root) in [
+        ("0", "current", "current"),
+        ("16MiB", "current", "current"),
+        ("16MiB", "current", "current/site"),
+        ("0", "root/current", "root"),
+        ("16MiB", "root/current", "root"),
+    ] {
+        let setup = Setup::new().args(["--cache-size", cache_size, "--root", root, "--clean-urls"]);
+        let deploy = |release: usize| {
+            let directory = setup.home.dir(format!("{link}-{release}"));
+            for name in ["site/a.txt", "site/dir/index.html", "site/page.html"] {
+                directory.write(name, release.to_string());
+            }
+            setup.home.link(link, directory.path());
+        };
+        deploy(0);
+        let server = setup.start();
+        let site = &format!("{link}/site")[root.len()..];
+        std::thread::scope(|scope| {
+            let deployer = scope.spawn(|| {
+                for release in 1..=500 {
+                    deploy(release);
+                    setup.home.remove(format!("{link}-{}", release - 1));
+                }
+            });
+            let mut readers = ["a.txt", "dir/", "page"].map(|name| (name, server.connect()));
+            loop {
+                for (name, reader) in &mut readers {
+                    reader.send(Request::get(&format!("{site}/{name}")).to_http1());
+                }
+                for (_, reader) in &mut readers {
+                    reader.reply().has_status(200).text().parse::<usize>().unwrap();
+                }
+                if deployer.is_finished() {
+                    break;
+                }
+            }
+        });
+    }
 }
 
 #[test]

@@ -232,13 +232,7 @@ fn a_listing_is_compressed() {
 fn a_directory_of_100_000_entries_is_listed_whole() {
     let setup = listing(Setup::new());
     let names: Vec<_> = (0..100_000).map(|i| format!("{i:06}")).collect();
-    // Links are much quicker to make than files, but one file can have only so many.
-    for group in names.chunks(1000) {
-        let first = setup.root.write(&group[0], "").join(&group[0]);
-        group[1..]
-            .iter()
-            .for_each(|name| std::fs::hard_link(&first, setup.root.join(name)).unwrap());
-    }
+    setup.root.fill(&names);
     let server = setup.start();
     assert!(links(&server.client(Protocol::Http1).send(&Request::get("/"))) == names);
 }

@@ -36,7 +36,7 @@ fn preconditions_are_judged_in_the_order_of_the_rfc() {
             (&[(SINCE, MODIFIED)], 304),
             (&[(SINCE, "Wednesday, 01-Jan-20 00:00:00 GMT")], 304),
             (&[(SINCE, "Wed Jan  1 00:00:00 2020")], 304),
-            (&[(SINCE, AFTER)], 304),
+            (&[(SINCE, AFTER)], 200),
             (&[(SINCE, BEFORE)], 200),
             (&[(SINCE, "yesterday")], 200),
             (&[(UNMODIFIED, MODIFIED)], 200),
@@ -58,6 +58,22 @@ fn preconditions_are_judged_in_the_order_of_the_rfc() {
         }
         way.get_with("/missing", &[(NONE_MATCH, "*")]).has_status(404);
         way.get_with("/missing", &[(MATCH, OTHER)]).has_status(404);
+    });
+}
+
+#[test]
+fn the_date_of_a_withdrawn_file_does_not_validate_the_older_one() {
+    let versions = [10, MIB + 1].map(|size| (noise(1, size), noise(2, size)));
+    every_way(defaults, |way| {
+        for (older, withdrawn) in &versions {
+            way.root.write("older", older).set_modified("older", modified());
+            way.root.replace("a.bin", withdrawn).set_modified("a.bin", modified() + seconds(3600));
+            let date = way.get("/a.bin").serves(withdrawn).required("last-modified").to_owned();
+            way.get_with("/a.bin", &[("If-Modified-Since", &date)]).has_status(304);
+            way.root.rename("older", "a.bin");
+            way.get_with("/a.bin", &[("If-Modified-Since", &date)]).serves(older);
+            way.send(&Request::head("/a.bin").header("If-Modified-Since", &date)).has_status(200);
+        }
     });
 }
 
