@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use serde_json::{Value, json};
 
-use crate::kit::{LARGE, Usage, ask, during, lines_with, reset, tool};
+use crate::kit::{LARGE, Mounted, Usage, ask, during, lines_with, reset, tool};
 use crate::support::{KIB, Protocol, Request, Server, Setup, noise, wait_for, wait_until};
 
 fn logged(format: &str) -> Setup {
@@ -212,6 +212,45 @@ fn full_log_disk_is_reported_and_serving_goes_on() {
     server.wait_for_line("No space left");
     server.stop();
     assert!(lines_with(&server, "No space left") <= 10);
+}
+
+/// Asserts that the log ends with a whole line for each of `/after-0` to `/after-2`.
+#[track_caller]
+fn assert_later_lines_are_whole(mut server: Server, log: &str) {
+    (0..3).for_each(|number| _ = server.get(&format!("/after-{number}")));
+    server.stop().succeeded();
+    let lines = lines(&server, log);
+    let entries: Vec<_> =
+        lines.iter().flat_map(|line| serde_json::from_str::<Value>(line)).collect();
+    assert!(entries.len() + 1 >= lines.len(), "several lines are broken: {lines:?}");
+    let last: Vec<_> = entries.iter().rev().take(3).map(|entry| &entry["target"]).collect();
+    assert_eq!(last, ["/after-2", "/after-1", "/after-0"], "{lines:?}");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn lines_are_whole_again_once_a_full_disk_has_room() {
+    for reopens in [false, true] {
+        let setup = Setup::new().args(["--access-log", "disk/access.log", "--log-format", "json"]);
+        let _disk = Mounted::new(&setup, "tmpfs", "size=16k", "disk");
+        setup.home.write("disk/filler", [0; 12 * KIB]);
+        let server = setup.start();
+        server.get(&format!("/longer-than-the-room?{}", "x".repeat(5 * KIB)));
+        server.wait_for_line("No space left");
+        setup.home.remove("disk/filler");
+        if reopens {
+            server.signal("USR1");
+            server.wait_for_line("reopened the access log");
+        }
+        assert_later_lines_are_whole(server, "disk/access.log");
+    }
+}
+
+#[test]
+fn line_that_an_earlier_run_left_unfinished_spoils_no_other() {
+    let setup = logged("json");
+    setup.home.write("access.log", r#"{"time":"2020-"#);
+    assert_later_lines_are_whole(setup.start(), "access.log");
 }
 
 #[test]

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use rustls::pki_types::CertificateDer;
 use rustls::version::TLS13;
 
 use crate::kit::{dial, during, lines_with, session, tool, trusting};
@@ -62,8 +63,8 @@ fn key_and_certificate_may_share_a_file_with_windows_line_ends() {
     assert_eq!(presented(&setup.start(), "localhost"), identity.certificate_der);
 }
 
-#[test]
-fn whole_chain_is_sent() {
+/// A server with the key of a leaf; the leaf and its intermediate in PEM; and the root.
+fn with_chain() -> (Setup, [String; 2], CertificateDer<'static>) {
     let key = || KeyPair::generate().unwrap();
     let authority = |name| {
         let mut params = CertificateParams::default();
@@ -74,14 +75,50 @@ fn whole_chain_is_sent() {
     let root = CertifiedIssuer::self_signed(authority("root"), key()).unwrap();
     let middle = CertifiedIssuer::signed_by(authority("middle"), key(), &root).unwrap();
     let (leaf, leaf_key) = (CertificateParams::new(["localhost".to_owned()]).unwrap(), key());
-    let chain = leaf.signed_by(&leaf_key, &middle).unwrap().pem() + &middle.pem();
+    let chain = [leaf.signed_by(&leaf_key, &middle).unwrap().pem(), middle.pem()];
     let setup = with_pair("fullchain.pem", "privkey.pem");
-    setup.home.write("fullchain.pem", chain).write("privkey.pem", leaf_key.serialize_pem());
-    let server = setup.start();
+    setup.home.write("privkey.pem", leaf_key.serialize_pem());
+    (setup, chain, root.der().clone())
+}
 
-    let mut session = session(trusting(root.der().clone(), &TLS13));
+#[track_caller]
+fn assert_sends_whole_chain(server: &Server, root: &CertificateDer) {
+    let mut session = session(trusting(root.clone(), &TLS13));
     session.complete_io(&mut dial(server.tls_address())).unwrap();
     assert_eq!(session.peer_certificates().unwrap().len(), 2);
+}
+
+#[test]
+fn whole_chain_is_sent() {
+    let (setup, chain, root) = with_chain();
+    setup.home.write("fullchain.pem", chain.concat());
+    assert_sends_whole_chain(&setup.start(), &root);
+}
+
+#[test]
+fn chain_of_files_that_were_joined_untidily_is_sent_whole_or_refused() {
+    let (setup, chain, root) = with_chain();
+    let [leaf, middle] = chain.each_ref().map(|pem| pem.trim_end());
+    for joint in ["", "\u{feff}", "\n\u{feff}", "\r\n\u{feff}", " ", "\n  ", "\r"] {
+        println!("joined by {joint:?}");
+        setup.home.write("fullchain.pem", format!("{leaf}{joint}{middle}"));
+        let checked = setup.run(&["check"]);
+        if checked.status.success() {
+            assert_sends_whole_chain(&setup.start(), &root);
+        } else {
+            checked.says("error: ").says("fullchain.pem");
+            assert!(!setup.run(&[]).says("fullchain.pem").status.success());
+        }
+    }
+}
+
+#[test]
+fn chain_whose_intermediate_is_cut_short_is_refused() {
+    let (setup, [leaf, middle], _) = with_chain();
+    for damaged in [&middle[..middle.len() / 2], &middle[middle.len() / 2..]] {
+        setup.home.write("fullchain.pem", format!("{leaf}{damaged}"));
+        assert!(!setup.run(&["check"]).says("fullchain.pem").status.success());
+    }
 }
 
 #[test]

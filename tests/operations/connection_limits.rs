@@ -1,14 +1,13 @@
 //! `--max-connections`, `--max-connections-per-ip` and `--limit-rate`.
 
 use std::io::{BufRead, BufReader, Read, Write};
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::Ipv4Addr;
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
 use rustls::StreamOwned;
-use socket2::{Domain, Socket, Type};
 
-use crate::kit::{LARGE, Usage, ask, during, is_silent, session};
+use crate::kit::{LARGE, Usage, ask, dial_from, during, is_silent, session};
 use crate::support::{
     Connection, KIB, PATIENCE, Protocol, Request, Server, Setup, is_cut, noise, tls, wait_until,
 };
@@ -92,14 +91,11 @@ fn connections_that_never_finish_a_head_do_not_lock_others_out() {
 
 /// Whether a connection from this loopback address gets its file.
 fn is_served_from(source: Ipv4Addr, server: &Server) -> bool {
-    let mut socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
-    socket.bind(&SocketAddr::from((source, 0)).into()).unwrap();
-    socket.set_read_timeout(Some(PATIENCE)).unwrap();
     let mut status = [0; 12];
-    let outcome = socket
-        .connect(&server.address().into())
-        .and_then(|()| socket.write_all(Request::get("/a").to_http1().as_bytes()))
-        .and_then(|()| socket.read_exact(&mut status));
+    let outcome = dial_from(source, server.address()).and_then(|mut socket| {
+        socket.write_all(Request::get("/a").to_http1().as_bytes())?;
+        socket.read_exact(&mut status)
+    });
     assert!(outcome.as_ref().err().is_none_or(is_cut), "{outcome:?}");
     &status == b"HTTP/1.1 200"
 }

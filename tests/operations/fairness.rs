@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use crate::faulty_fs::{Call, Fault};
 use crate::kit::{LARGE, ask, ask_many, during, is_silent, mount, patient, settle};
-use crate::support::{Connection, MIB, Protocol, Request, wait_until};
+use crate::support::{Connection, KIB, MIB, Protocol, Request, Setup, encode, script, wait_until};
 
 #[test]
 #[ignore = "needs FUSE"]
@@ -101,6 +101,30 @@ fn small_files_pass_large_downloads() {
             }
         },
     );
+}
+
+#[test]
+#[ignore = "needs FUSE"]
+fn large_text_on_slow_storage_streams_at_once_as_it_is() {
+    let content = script(1, 32 * MIB);
+    let setup = Setup::new().args(["--disk-timeout", "5s"]);
+    let storage = mount(&setup, "nfs");
+    storage.put("alone.js", content.clone());
+    storage.put("paired.js", content.clone());
+    storage.put("paired.js.zst", encode("zstd", &content));
+    let server = setup.start();
+    storage.inject(&[Call::Read], SLOW);
+    for name in ["alone.js", "paired.js"] {
+        let mut client = server.client(Protocol::Http1);
+        let request = Request::get(&format!("/nfs/{name}")).header("Accept-Encoding", "zstd");
+        let mut download = client.open(&request).unwrap();
+        download.head.has_status(200).lacks_header("content-encoding");
+        // The kernel reads at most 1 MiB at a time.
+        assert!(storage.calls(Call::Read, name) < 16, "the head waited for much of the file");
+        let mut start = vec![0; 64 * KIB];
+        download.read_exact(&mut start).unwrap();
+        assert!(content.starts_with(&start));
+    }
 }
 
 #[test]

@@ -7,9 +7,10 @@ use std::time::Duration;
 
 use crate::faulty_fs::{Call, Fault, FaultyFs, endless_file};
 use crate::kit::{
-    COLD_SIZE, LARGE, ask, ask_many, is_silent, lines_with, mount, patient, timed_out,
+    COLD_SIZE, LARGE, ask, ask_many, command, during, is_silent, lines_with, mount, patient,
+    timed_out,
 };
-use crate::support::{Connection, Protocol, Request, Server, Setup, noise, wait_until};
+use crate::support::{Connection, Process, Protocol, Request, Server, Setup, noise, wait_until};
 
 /// Hangs the storage, and leaves far more requests waiting for it than there are workers.
 fn pile_up(server: &Server, storage: &FaultyFs, calls: &[Call], prefix: &str) -> Vec<Connection> {
@@ -153,6 +154,49 @@ fn healthy_mount_is_served_beside_a_hung_one() {
     beside_a_hung_mount(setup.clone(), "/cold/", |server| {
         server.get("/healthy/cold/file").has_status(200);
     });
+}
+
+#[test]
+#[ignore = "needs FUSE"]
+fn slow_mount_keeps_a_third_of_its_workers_beside_a_hung_one() {
+    // Alone it would get 28 workers or more.
+    let setup = patient(32).args(["--cache-size", "0"]);
+    let slow = mount(&setup, "slow");
+    beside_a_hung_mount(setup.clone(), "/cold/", |server| {
+        slow.inject(&Call::ALL, Fault::Delay(Duration::from_millis(10)));
+        let fetch = |n, running: &dyn Fn() -> bool| {
+            let mut client = server.client(Protocol::Http1);
+            while running() {
+                client.get(&format!("/slow/cold/{n}")).has_status(200);
+            }
+        };
+        during(32, fetch, || wait_until("ten calls at once", || slow.most_delayed() >= 10));
+    });
+}
+
+#[test]
+#[ignore = "needs FUSE, strace, and the right to attach it"]
+fn loop_answers_while_the_mount_table_is_being_read() {
+    let setup = patient(8).file("a", "a");
+    let _storage;
+    let server = setup.start();
+    let (pid, calls) = (server.pid(), "openat,read,pread64");
+    let line = format!(
+        "strace -f -o trace -p {pid} -P /proc/self/mountinfo -P /proc/{pid}/mountinfo \
+         -e trace={calls} -e inject={calls}:delay_enter=100s"
+    );
+    let strace = Process::spawn(&mut command(&setup, &line));
+    strace.wait_for_lines("attached", 1);
+    _storage = mount(&setup, "nfs");
+    let mut waiting = vec![];
+    wait_until("the table to be read", || {
+        waiting.push(ask(&server, "/nfs/cold/file"));
+        setup.home.read("trace").contains(&b'(')
+    });
+    for page in ["/healthz", "/readyz", "/metrics"] {
+        server.admin_get(page).has_status(200);
+    }
+    server.client(Protocol::Http1).send(&Request::new("OPTIONS", "/")).has_status(204);
 }
 
 #[test]

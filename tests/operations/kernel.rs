@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use crate::kit::failing_call;
+use crate::kit::{Usage, failing_call};
 use crate::support::{KIB, MIB, Process, Protocol, Request, Setup, noise, wait_until};
 
 #[test]
@@ -64,17 +64,16 @@ fn stray_input_after_a_closing_request_does_not_destroy_the_response() {
     }
 }
 
+/// gVisor's mount table is like a regular file, which `epoll` refuses.
 #[test]
-#[ignore = "needs strace, and a temporary directory on a local file system"]
-fn directory_with_many_misses_is_read_once_in_place_of_a_search_for_each() {
-    let setup = Setup::new()
-        .file("d/present.txt", "")
-        .prefix("strace -f -o trace -e trace=openat".split(' '));
-    let server = setup.start();
-    let mut client = server.client(Protocol::Http1);
-    for number in 0..1000 {
-        client.send(&Request::get(&format!("/d/absent-{number}"))).has_status(404);
-    }
-    let searches = String::from_utf8(setup.home.read("trace")).unwrap().matches("absent-").count();
-    assert!((1..200).contains(&searches), "{searches} searches");
+#[ignore = "needs root"]
+fn mount_table_that_cannot_be_polled_is_no_obstacle() {
+    let cover =
+        r#"cat /proc/$$/mountinfo >table; mount --bind table /proc/$$/mountinfo; exec "$@""#;
+    let setup =
+        Setup::new().file("a", "a").prefix(["unshare", "--mount", "sh", "-ec", cover, "sh"]);
+    let mut server = setup.start();
+    server.get("/a").serves("a");
+    Usage::of(&server).does_not_spin();
+    server.stop().succeeded();
 }

@@ -144,3 +144,27 @@ fn running_out_of_descriptors_passes_without_harm() {
     limit(1000);
     unaccepted.reply().serves(&content);
 }
+
+#[test]
+#[ignore = "needs prlimit"]
+fn cached_files_are_served_while_descriptors_are_out_unless_they_change() {
+    let files = [("small", noise(1, KIB)), ("dir/medium", noise(2, 300 * KIB))];
+    let setup = files.iter().fold(Setup::new(), |setup, (name, content)| setup.file(name, content));
+    let server = setup.start();
+    let mut established = server.client(Protocol::Http1);
+    let mut fetch_all = || {
+        for (name, content) in &files {
+            established.get(&format!("/{name}")).serves(content);
+        }
+    };
+    fetch_all();
+    tool(&setup, &format!("prlimit --pid {} --nofile=3:", server.pid()));
+    // Long enough for each entry to be due for its check twice.
+    for _ in 0..25 {
+        fetch_all();
+        std::thread::sleep(Duration::from_millis(100));
+    }
+    server.root.write("small", "new");
+    let reply = established.get("/small");
+    assert!(reply.status == 503 || reply.body == b"new", "{reply:?}");
+}

@@ -2,12 +2,13 @@
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
-use std::os::unix::net::{UnixDatagram, UnixStream};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram, UnixStream};
 use std::time::{Duration, Instant};
 
 use crate::kit::{LARGE, Usage, ask, failing_call, lines_with, spare_address, tool};
 use crate::support::{
-    BINARY, Client, PATIENCE, Process, Protocol, Server, Setup, is_root, noise, wait_until,
+    BINARY, Client, PATIENCE, Process, Protocol, Request, Server, Setup, is_root, noise, wait_until,
 };
 
 fn site() -> Setup {
@@ -38,7 +39,18 @@ fn shutdown_follows_the_delay() {
 #[test]
 fn systemd_is_told_of_readiness_and_of_stopping() {
     let setup = site();
-    let systemd = UnixDatagram::bind(setup.home.join("notify")).unwrap();
+    let path = setup.home.arg("notify");
+    assert_notifies(setup, &UnixDatagram::bind(&path).unwrap(), &path);
+}
+
+#[test]
+fn systemd_is_told_on_an_abstract_socket_too() {
+    let name = format!("pooled-static-{}", fastrand::u64(..));
+    let systemd = UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(&name).unwrap());
+    assert_notifies(site(), &systemd.unwrap(), &format!("@{name}"));
+}
+
+fn assert_notifies(setup: Setup, systemd: &UnixDatagram, address: &str) {
     systemd.set_read_timeout(Some(PATIENCE)).unwrap();
     let wait_for_state = |state| loop {
         let mut message = [0; 1024];
@@ -47,7 +59,10 @@ fn systemd_is_told_of_readiness_and_of_stopping() {
             break;
         }
     };
-    let mut server = setup.clone().env("NOTIFY_SOCKET", &setup.home.arg("notify")).start();
+    let mut server = setup.env("NOTIFY_SOCKET", address).start();
+    wait_for_state("READY=1");
+    server.signal("HUP");
+    wait_for_state("RELOADING=1");
     wait_for_state("READY=1");
     server.get("/a").serves("a");
     server.stop().succeeded();
@@ -69,6 +84,49 @@ fn inherited_sockets_replace_the_listeners_and_take_their_named_roles() {
     Client::new(admin, Protocol::Http1).get("/healthz").has_status(200);
     activator.wait_for_lines("serving /", 1);
     assert_eq!(activator.stderr().matches("listening on http").count(), 2);
+}
+
+/// Waits to start the server on one socket of this name.
+fn activator(setup: Setup, name: &str) -> (Process, std::net::SocketAddr) {
+    let address = spare_address();
+    let command = format!("systemd-socket-activate -l {address} --fdname={name}");
+    let activator = Process::spawn(&mut setup.prefix(command.split(' ')).command());
+    activator.wait_for_lines("Listening on", 1);
+    (activator, address)
+}
+
+#[test]
+#[ignore = "needs systemd-socket-activate"]
+fn shipped_socket_speaks_https_if_there_is_a_certificate() {
+    let unit = include_str!("../../conf/pooled-static.socket");
+    let name = unit.lines().find_map(|line| line.strip_prefix("FileDescriptorName="));
+    for (setup, protocol) in [(site(), Protocol::Http1), (site().tls(), Protocol::Http1Tls)] {
+        // systemd's default is the unit's name.
+        let (_activator, address) =
+            activator(setup.clone(), name.unwrap_or("pooled-static.socket"));
+        Client::new(address, protocol).get("/a").serves("a");
+    }
+}
+
+#[test]
+#[ignore = "needs systemd-socket-activate"]
+fn certificate_that_no_inherited_socket_would_use_is_an_error() {
+    let setup = site().tls();
+    let (mut activator, address) = activator(setup.clone(), "http");
+    let outcome = Client::new(address, Protocol::Http1).try_send(&Request::get("/a"));
+    assert!(outcome.is_err(), "it serves plain HTTP");
+    assert!(!activator.finish().says("error: ").says("certificate").status.success());
+}
+
+#[test]
+fn sigusr2_is_logged_and_ignored() {
+    let mut server = site().start();
+    let mut established = server.client(Protocol::Http1);
+    established.get("/a").serves("a");
+    server.signal("USR2");
+    server.wait_for_line("SIGUSR2");
+    established.get("/a").serves("a");
+    server.stop().succeeded();
 }
 
 #[test]

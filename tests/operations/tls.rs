@@ -132,6 +132,21 @@ fn hsts_is_sent_when_set_and_only_over_tls() {
 }
 
 #[test]
+fn hsts_that_a_header_setting_repeats_is_sent_once() {
+    const HSTS: &str = "strict-transport-security";
+    let site = || Setup::new().file("a", "a").file("dir/a", "a").tls().args(["--hsts", "2h"]);
+    let rule = format!("[[headers]]\nmatch = '/**'\nset = {{ {HSTS} = 'max-age=60' }}");
+    for setup in [site().args(["--header", &format!("{HSTS}: max-age=60")]), site().config(&rule)] {
+        let server = setup.start();
+        for protocol in [Protocol::Http1Tls, Protocol::Http2Tls].repeat(2) {
+            for target in ["/a", "/dir", "/missing"] {
+                assert!(server.client(protocol).get(target).required(HSTS).starts_with("max-age="));
+            }
+        }
+    }
+}
+
+#[test]
 fn plain_http_on_the_tls_port_gets_a_readable_400() {
     let server = Setup::new().tls().start();
     let mut connection = Connection::plain(server.tls_address()).unwrap();

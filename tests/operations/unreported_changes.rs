@@ -4,8 +4,10 @@ use std::io::Write;
 use std::time::Duration;
 
 use crate::faulty_fs::Call;
-use crate::kit::{failing_call, mount};
-use crate::support::{MIB, Protocol, Reply, Request, Server, Setup, noise};
+use crate::kit::{Mounted, failing_call, mount};
+use crate::support::{
+    KIB, MIB, Mapping, Protocol, Reply, Request, Server, Setup, letters, script, wait_until,
+};
 
 /// The second that an entry may be behind, and a little for the clock.
 fn after_a_second(server: &Server, target: &str, is_new: impl Fn(&Reply) -> bool) {
@@ -66,10 +68,69 @@ fn write_through_a_hard_link_outside_the_root_shows() {
     }
 }
 
+#[test]
+fn second_write_through_a_mapping_that_stays_open_shows() {
+    let setup = Setup::new().file("small", script(1, KIB)).file("medium", script(1, 300 * KIB));
+    let server = setup.start();
+    let mut mappings = ["small", "medium"].map(|name| Mapping::of(server.root.join(name)));
+    // Only the first write to a page changes the file's times.
+    mappings.iter_mut().for_each(|mapping| mapping.write(0, b"first"));
+    for version in [b"again", b"third"] {
+        cache(&server, "/small", 200);
+        cache(&server, "/medium", 200);
+        mappings.iter_mut().for_each(|mapping| mapping.write(0, version));
+        for target in ["/small", "/medium"] {
+            after_a_second(&server, target, |reply| reply.body.starts_with(version));
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs FUSE"]
+fn second_write_in_one_tick_of_a_coarse_clock_shows() {
+    for (size, coding) in [(KIB, "identity"), (300 * KIB, "br"), (MIB + 1, "br")] {
+        let setup = Setup::new();
+        let storage = mount(&setup, "fat");
+        storage.coarsen_clock();
+        let server = setup.start();
+        let request = Request::get("/fat/a.js").header("Accept-Encoding", coding);
+        let fetch = || server.client(Protocol::Http1).send(&request);
+        let modified = || setup.root.join("fat/a.js").metadata().unwrap().modified().unwrap();
+        let (old, new) = (script(1, size), script(2, size));
+        wait_until("two writes to fall in one tick", || {
+            storage.put("a.js", old.clone());
+            let first = modified();
+            let is_cached = (0..3).all(|_| fetch().has_status(200).decoded() == old);
+            server.wait_until_idle();
+            storage.put("a.js", new.clone());
+            is_cached && modified() == first
+        });
+        wait_until(&format!("the second write of {size} bytes"), || fetch().decoded() == new);
+    }
+}
+
+#[test]
+#[ignore = "needs root and overlayfs"]
+fn file_added_to_a_layer_of_an_overlay_shows_after_many_misses() {
+    let setup = Setup::new();
+    setup.home.write("lower/d/low.txt", "").write("upper/d/high.txt", "").dir("work");
+    let layers = "lowerdir=lower,upperdir=upper,workdir=work";
+    let _overlay = Mounted::new(&setup, "overlay", layers, "root");
+    let server = setup.start();
+    for number in 0..200 {
+        server.get(&format!("/d/absent-{number}")).has_status(404);
+    }
+    for layer in ["lower", "upper"] {
+        setup.home.write(format!("{layer}/d/{layer}.txt"), layer);
+        assert_eq!(setup.root.read(format!("d/{layer}.txt")), layer.as_bytes());
+        after_a_second(&server, &format!("/d/{layer}.txt"), |reply| reply.status == 200);
+    }
+}
+
 /// An entry is served while its check waits for storage, and compressing must not pass for that.
 #[test]
 fn file_that_is_slow_to_compress_is_not_served_stale() {
-    let old: Vec<u8> = noise(1, 4 * MIB).iter().map(|byte| b'a' + byte % 16).collect();
+    let old = letters(1, 4 * MIB);
     let request = Request::get("/a.js").header("Accept-Encoding", "gzip");
     let first_reply_is_new = |_| {
         let setup = Setup::new().file("a.js", &old);
@@ -77,7 +138,9 @@ fn file_that_is_slow_to_compress_is_not_served_stale() {
         std::fs::hard_link(setup.root.join("a.js"), elsewhere.join("link")).unwrap();
         let server = setup.start();
         let mut client = server.client(Protocol::Http1);
-        client.send(&request).has_header("content-encoding", "gzip");
+        wait_until("a compressed reply", || {
+            client.send(&request).header("content-encoding").is_some()
+        });
         elsewhere.edit("link").write_all(b"NEW").unwrap();
         std::thread::sleep(Duration::from_millis(1100));
         client.send(&request).has_status(200).decoded() == [b"NEW", &old[3..]].concat()

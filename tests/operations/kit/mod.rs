@@ -2,6 +2,7 @@
 
 pub mod frames;
 mod load;
+mod system;
 mod usage;
 
 use std::io::{self, ErrorKind, Write};
@@ -13,9 +14,10 @@ use std::time::{Duration, Instant};
 
 use rustls::pki_types::CertificateDer;
 use rustls::{ClientConfig, ClientConnection, RootCertStore, SupportedProtocolVersion};
-use socket2::SockRef;
+use socket2::{Domain, SockRef, Socket, Type};
 
 pub use load::{Wrk, during};
+pub use system::{Cgroup, Mounted};
 pub use usage::Usage;
 
 use crate::faulty_fs::{Call, Fault, FaultyFs};
@@ -89,6 +91,29 @@ pub fn reset(connection: Connection) {
 
 pub fn dial(address: SocketAddr) -> TcpStream {
     Connection::plain(address).unwrap().socket().try_clone().unwrap()
+}
+
+/// Connects from another loopback address, which the server takes for another client.
+pub fn dial_from(source: Ipv4Addr, address: SocketAddr) -> io::Result<TcpStream> {
+    dial_with(address, |socket| socket.bind(&SocketAddr::from((source, 0)).into()))
+}
+
+/// Connects with a real network's packets and a small window. On loopback the kernel would
+/// otherwise take megabytes off the server's hands.
+pub fn dial_narrow(address: SocketAddr) -> io::Result<TcpStream> {
+    dial_with(address, |socket| socket.set_tcp_mss(1400).and(socket.set_recv_buffer_size(4096)))
+}
+
+fn dial_with(
+    address: SocketAddr,
+    prepare: impl Fn(&Socket) -> io::Result<()>,
+) -> io::Result<TcpStream> {
+    let socket = Socket::new(Domain::IPV4, Type::STREAM, None)?;
+    prepare(&socket)?;
+    socket.set_tcp_nodelay(true)?;
+    socket.set_read_timeout(Some(PATIENCE))?;
+    socket.connect_timeout(&address.into(), PATIENCE)?;
+    Ok(socket.into())
 }
 
 /// A TLS client that verifies the server's chain against `root`, as a browser does.

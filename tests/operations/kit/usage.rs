@@ -3,6 +3,7 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use crate::support::{KIB, MIB, PATIENCE, Server, wait_until};
@@ -36,6 +37,19 @@ impl Usage {
 
     pub fn peak_memory(&self) -> usize {
         self.size("VmHWM") + self.memory_files()
+    }
+
+    /// Runs `load`, and returns the most resident and shared memory that the process had meanwhile.
+    pub fn peak_during(&self, load: impl FnOnce()) -> usize {
+        let peak = AtomicUsize::new(0);
+        let sample = |_, running: &dyn Fn() -> bool| {
+            while running() {
+                peak.fetch_max(self.memory(), Ordering::Relaxed);
+                std::thread::sleep(Duration::from_millis(50));
+            }
+        };
+        super::during(1, sample, load);
+        peak.into_inner().max(self.size("VmHWM"))
     }
 
     /// Asserts that the process has never held more than 64 MiB beside a cache of `cache_size`.
@@ -80,7 +94,7 @@ impl Usage {
     fn field(&self, file: &str, field: &str) -> String {
         let status = fs::read_to_string(self.0.join(file)).unwrap();
         let value = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'));
-        value.unwrap().trim().to_owned()
+        value.expect("the server has died").trim().to_owned()
     }
 
     fn size(&self, field: &str) -> usize {
