@@ -40,6 +40,7 @@ mod replicas;
 mod shares;
 mod soak;
 mod storage_errors;
+mod stress;
 mod supervision;
 mod tls;
 mod unreported_changes;
