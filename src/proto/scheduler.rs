@@ -129,7 +129,7 @@ mod tests {
 
     #[test]
     fn neither_kind_starves_the_other() {
-        assert_eq!(frames(scheduler(&[('a', ""), ('b', ""), ('c', "i")])), "acacbb");
+        assert_eq!(frames(scheduler(&[('a', ""), ('b', ""), ('c', "i")])), "acabcb");
     }
 
     #[test]

@@ -3,17 +3,20 @@
 use std::process::Command;
 
 use crate::kit::{Usage, failing_call};
+use crate::kit::{old_content, old_file};
 use crate::support::{KIB, MIB, Process, Protocol, Request, Setup, noise, wait_until};
 
 #[test]
 #[ignore = "needs strace"]
 fn large_file_is_served_where_sendfile_is_refused() {
-    let content = noise(1, 3 * MIB);
     for errno in ["EINVAL", "ENOSYS"] {
-        let setup = failing_call(Setup::new().file("large", &content), "sendfile", errno);
+        let flags =
+            format!("strace -f -o trace -e trace=sendfile -e inject=sendfile:error={errno}");
+        let setup = Setup::new().args(["--root", old_file()]).prefix(flags.split(' '));
         let server = setup.start();
-        server.get("/large").serves(&content);
-        server.get("/large").serves(&content);
+        server.get("/old.bin").serves(old_content());
+        server.get("/old.bin").serves(old_content());
+        assert!(String::from_utf8(setup.home.read("trace")).unwrap().contains(errno));
     }
 }
 

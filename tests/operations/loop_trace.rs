@@ -7,7 +7,7 @@ use std::io::Read;
 use std::time::Duration;
 
 use crate::kit::frames::{CANCEL, Frames, RST_STREAM, frame};
-use crate::kit::{LARGE, Usage, ask, command, reset, wait_for_metric};
+use crate::kit::{LARGE, Usage, ask, command, old_file, reset, wait_for_metric};
 use crate::support::tls::Identity;
 use crate::support::{KIB, Process, Protocol, Request, Server, Setup, noise};
 
@@ -141,6 +141,7 @@ fn check_loops(flags: &[&str], loops: usize) {
         .file("streamed.bin", noise(2, 9000 * KIB))
         .file("large.bin", noise(3, LARGE))
         .file("dir/text.js", "let compressible;\n".repeat(2000))
+        .config(&format!("[[mount]]\nprefix = '/old'\nroot = '{}'", old_file()))
         .tls()
         .admin()
         .args(["--workers", "4", "--listing", "--compress", "on", "--log-level", "debug"])
@@ -153,6 +154,7 @@ fn check_loops(flags: &[&str], loops: usize) {
     let mut stalled = None;
     let trace = Trace::record(&setup, &server, || {
         fetch_everything(&server);
+        server.get("/old/old.bin").has_status(200);
         abort_downloads(&server);
         change_everything(&server);
         fetch_everything(&server);

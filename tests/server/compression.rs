@@ -162,10 +162,11 @@ fn a_compressed_download_is_not_resumed_with_plain_bytes() {
                     way.get_with("/a.js", &resume).decodes_to(script(1, 2 * KIB));
                 }
             }
-            // A client that takes no coding can only have begun with the plain file.
-            way.get_with("/a.js", &[("Range", "bytes=20-"), ("If-Range", MODIFIED)])
-                .has_status(206)
-                .has_body(&script(1, 2 * KIB)[20..]);
+            // Chromium resumes with `identity`, whatever it began with.
+            let resume =
+                [("Range", "bytes=20-"), ("If-Range", MODIFIED), ("Accept-Encoding", "identity")];
+            way.get_with("/a.js", &resume).serves(script(1, 2 * KIB));
+            way.get_with("/a.js", &resume[..2]).serves(script(1, 2 * KIB));
         });
     }
 }

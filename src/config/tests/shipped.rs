@@ -19,7 +19,10 @@ fn uncommented() -> String {
 fn the_shipped_file_serves_www_with_the_defaults() {
     let conf = concat!(env!("CARGO_MANIFEST_DIR"), "/conf");
     let load = |flag, name| Sources::from_args(&[flag, &format!("{conf}/{name}")])?.load();
-    let describe = |config: Config| format!("{config:#?}");
+    let describe = |mut config: Config| {
+        config.file = None;
+        format!("{config:#?}")
+    };
     let shipped = describe(load("--config", "pooled-static.toml").unwrap());
     assert_eq!(shipped, describe(load("--root", "../www").unwrap()));
     assert_ne!(shipped, describe(from_flags("").unwrap()));

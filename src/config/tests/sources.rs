@@ -12,7 +12,7 @@ fn defaults_are_private_and_cautious() {
     assert_eq!(config.listeners.len(), 1);
     assert_eq!(config.listeners[0].address.to_string(), "127.0.0.1:8080");
     assert_eq!(config.workers, 32.max(2 * sizing::cores()));
-    assert_eq!((config.queue, config.loops, config.cache_size), (65536, 1, 128 << 20));
+    assert_eq!((config.queue, config.loops, config.cache_size), (65536, 1, None));
     assert_eq!(
         (config.max_connections, config.limit_rate, &config.access_log),
         (None, None, &None)
@@ -82,7 +82,7 @@ fn words_and_units_are_read_in_any_letter_case() {
          cors = 'HTTPS://App.Example.com:443/'\nqueue = 1_000",
     );
     assert_eq!((config.workers, config.queue), (sizing::cpu_bound(), 1000));
-    assert_eq!((config.cache_size, config.limit_rate), (64 << 20, Some(1024)));
+    assert_eq!((config.cache_size, config.limit_rate), (Some(64 << 20), Some(1024)));
     assert_eq!(config.timeouts.idle, Duration::from_secs(120));
     assert_eq!((config.log_format, &config.access_log), (LogFormat::Json, &None));
     let site = &config.sites[0];

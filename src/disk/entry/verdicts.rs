@@ -15,7 +15,13 @@ const CAPACITY: usize = 1024;
 
 /// By the tags of the source and the sibling. A large file's tag is not of its content, so its revision must hold too.
 #[derive(Default)]
-pub struct Verdicts(OnceLock<Cache<([Tag; 2], Encoding), (bool, [Revision; 2])>>);
+pub struct Verdicts(OnceLock<Cache<([Tag; 2], Encoding), Verdict>>);
+
+#[derive(Clone)]
+struct Verdict {
+    is_faithful: bool,
+    revisions: [Revision; 2],
+}
 
 impl Verdicts {
     pub fn get(
@@ -25,7 +31,8 @@ impl Verdicts {
         changes: &Changes,
         now: Moment,
     ) -> Option<bool> {
-        let (is_faithful, revisions) = self.0.get()?.get(&(pair.map(|it| it.etag), encoding))?;
+        let Verdict { is_faithful, revisions } =
+            self.0.get()?.get(&(pair.map(|it| it.etag), encoding))?;
         let holds = |(version, then): (&&Version, Revision)| {
             version.is_same_as(version.etag, &then, changes, now)
         };
@@ -34,7 +41,9 @@ impl Verdicts {
 
     pub fn insert(&self, pair: [&Version; 2], encoding: Encoding, is_faithful: bool) {
         let verdicts = self.0.get_or_init(|| Cache::new(CAPACITY));
-        verdicts
-            .insert((pair.map(|it| it.etag), encoding), (is_faithful, pair.map(|it| it.revision)));
+        verdicts.insert(
+            (pair.map(|it| it.etag), encoding),
+            Verdict { is_faithful, revisions: pair.map(|it| it.revision) },
+        );
     }
 }

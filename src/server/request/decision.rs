@@ -31,17 +31,17 @@ pub struct Decision {
     learned: SmallVec<[Wait; 1]>,
     /// The queries that no worker will answer, and why.
     refused: Vec<(Key, StatusCode)>,
-    waiting: Option<Waiting>,
+    waiting: Option<Awaited>,
     restarts: u8,
     pub took_trip: bool,
 }
 
-enum Waiting {
-    ForAnswer(Wait),
+enum Awaited {
+    Answer(Wait),
     /// Behind another password check of the same address.
-    ForTurn(Wait),
+    Turn(Wait),
     /// Its head is held back until then, so that what it announces is what was hashed.
-    ForDigests(Wait, Box<Response>),
+    Digests(Wait, Box<Response>),
 }
 
 pub enum Progress {
@@ -62,7 +62,7 @@ pub struct Arrival {
 
 impl Decision {
     pub fn has_news(&self) -> bool {
-        let Some(Waiting::ForAnswer(task) | Waiting::ForTurn(task) | Waiting::ForDigests(task, _)) =
+        let Some(Awaited::Answer(task) | Awaited::Turn(task) | Awaited::Digests(task, _)) =
             &self.waiting
         else {
             return true;
@@ -93,7 +93,7 @@ impl Decision {
             return Progress::Decided(response, None);
         };
         let job = Job::Digest(Arc::clone(file), response.body.disk_ranges(u64::MAX));
-        self.waiting = Some(Waiting::ForDigests(context.transfer(job, waiter), Box::new(response)));
+        self.waiting = Some(Awaited::Digests(context.transfer(job, waiter), Box::new(response)));
         Progress::Pending(deadline)
     }
 
@@ -105,7 +105,7 @@ impl Decision {
         context: &LoopContext,
     ) -> Option<Progress> {
         if !self.has_news() {
-            return matches!(self.waiting, Some(Waiting::ForDigests(..))).then(|| {
+            return matches!(self.waiting, Some(Awaited::Digests(..))).then(|| {
                 match context.now < deadline {
                     true => Progress::Pending(deadline),
                     false => Progress::Refused(StatusCode::GATEWAY_TIMEOUT),
@@ -113,11 +113,11 @@ impl Decision {
             });
         }
         match self.waiting.take()? {
-            Waiting::ForAnswer(task) if context.frontend.may_use(&task, arrival.at) => {
+            Awaited::Answer(task) if context.frontend.may_use(&task, arrival.at) => {
                 self.learned.push(task)
             }
-            Waiting::ForAnswer(_) | Waiting::ForTurn(_) => {}
-            Waiting::ForDigests(task, response) => match task.output() {
+            Awaited::Answer(_) | Awaited::Turn(_) => {}
+            Awaited::Digests(task, response) => match task.output() {
                 Some(Output::Digests(digests)) => {
                     return Some(Progress::Decided(*response, digests.clone()));
                 }
@@ -156,7 +156,7 @@ impl Decision {
             if now >= deadline {
                 self.refused.push((key, StatusCode::GATEWAY_TIMEOUT));
                 continue;
-            } else if matches!(&self.waiting, Some(Waiting::ForAnswer(task)) if is_about(task, key.borrowed()))
+            } else if matches!(&self.waiting, Some(Awaited::Answer(task)) if is_about(task, key.borrowed()))
             {
                 return Err(ask_again_at.min(deadline));
             }
@@ -171,7 +171,7 @@ impl Decision {
                 continue;
             };
             let waiting =
-                if is_about(&task, key.borrowed()) { Waiting::ForAnswer } else { Waiting::ForTurn };
+                if is_about(&task, key.borrowed()) { Awaited::Answer } else { Awaited::Turn };
             (self.waiting, self.took_trip) = (Some(waiting(task)), true);
             return Err(ask_again_at.min(deadline));
         }

@@ -29,6 +29,10 @@ const CLIENT_CLOSED_REQUEST: u16 = 499;
 
 pub struct Transaction(State);
 
+#[allow(
+    clippy::large_enum_variant,
+    reason = "the large one is the usual one, and must not allocate"
+)]
 enum State {
     Deciding(Box<Deciding>),
     Sending(Sending),

@@ -7,10 +7,12 @@ mod usage;
 
 use std::io::{self, ErrorKind, Write};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 use std::process::Command;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering};
-use std::time::{Duration, Instant};
+use std::sync::{Arc, Once};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use rustls::pki_types::CertificateDer;
 use rustls::{ClientConfig, ClientConnection, RootCertStore, SupportedProtocolVersion};
@@ -22,7 +24,7 @@ pub use usage::Usage;
 
 use crate::faulty_fs::{Call, Fault, FaultyFs};
 use crate::support::{
-    Connection, Finished, MIB, PATIENCE, Protocol, Request, Server, Setup, run, wait_until,
+    Connection, Finished, MIB, PATIENCE, Protocol, Request, Server, Setup, noise, run, wait_until,
 };
 
 /// Larger than what the server caches and than what socket buffers hold.
@@ -193,4 +195,29 @@ pub fn repeat_until_stopped(mut socket: &TcpStream, bytes: &[u8]) -> io::Error {
     let batch = bytes.repeat(2000);
     let mut writes = (0..128 * MIB / batch.len()).map(|_| socket.write_all(&batch));
     writes.find_map(Result::err).expect("the server reads on though its answers are not taken")
+}
+
+/// The content of [`old_file`]: more than the socket buffers of both ends can hold.
+pub fn old_content() -> Vec<u8> {
+    noise(7, 80 * MIB)
+}
+
+/// The directory of `old.bin`, which has been still for so long that it goes by `sendfile`. A ctime cannot be set, so
+/// the file is kept between runs, and the first one waits.
+pub fn old_file() -> &'static str {
+    const DIRECTORY: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/old");
+    static READY: Once = Once::new();
+    READY.call_once(|| {
+        let path = Path::new(DIRECTORY).join("old.bin");
+        if std::fs::read(&path).ok() != Some(old_content()) {
+            std::fs::create_dir_all(DIRECTORY)
+                .and_then(|()| std::fs::write(&path, old_content()))
+                .unwrap();
+        }
+        let changed = UNIX_EPOCH + Duration::from_secs(path.metadata().unwrap().ctime() as u64);
+        std::thread::sleep(
+            Duration::from_secs(42).saturating_sub(changed.elapsed().unwrap_or_default()),
+        );
+    });
+    DIRECTORY
 }
