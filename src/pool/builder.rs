@@ -1,4 +1,4 @@
-//! A pool's settings. Building either starts every thread it should, or leaves none behind.
+//! How a pool is made. Building either starts every thread it should, or leaves none behind.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,6 +6,7 @@ use std::{fmt, io};
 
 use super::handle::Pool;
 use super::scheduler::Scheduler;
+use super::settings::Settings;
 use super::sizing;
 
 /// Settings for a [`Pool`], from [`Pool::builder`].
@@ -27,31 +28,25 @@ use super::sizing;
 /// pool.post(|| ())?; // Blocks until the thread is free.
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
-#[derive(Clone)]
+#[derive(Clone, Default)]
 #[must_use = "a builder does nothing until `build` is called"]
 pub struct Builder {
-    pub(super) threads: Option<usize>,
-    pub(super) on_demand: bool,
-    pub(super) queue_capacity: Option<usize>,
-    pub(super) thread_name: String,
-    pub(super) stack_size: Option<usize>,
-    pub(super) on_start: Option<Arc<dyn Fn() + Send + Sync>>,
-    pub(super) sample_every: u32,
-    pub(super) linger: Duration,
+    settings: Settings,
 }
 
-impl Default for Builder {
-    fn default() -> Self {
-        Self {
-            threads: None,
-            on_demand: false,
-            queue_capacity: None,
-            thread_name: "pool".into(),
-            stack_size: None,
-            on_start: None,
-            sample_every: 0,
-            linger: Duration::from_micros(50),
-        }
+impl Pool {
+    /// Starts `threads` threads on an unbounded queue.
+    ///
+    /// # Errors
+    ///
+    /// As [`Builder::build`]: zero threads, or a thread that cannot be started.
+    pub fn new(threads: usize) -> io::Result<Self> {
+        Self::builder().threads(threads).build()
+    }
+
+    /// The settings for any other kind of pool.
+    pub fn builder() -> Builder {
+        Builder::default()
     }
 }
 
@@ -59,7 +54,7 @@ impl Builder {
     /// The number of threads, or the most that an on-demand pool starts. The default is
     /// [`sizing::cpu_bound`].
     pub fn threads(self, threads: usize) -> Self {
-        Self { threads: Some(threads), ..self }
+        Self { settings: Settings { threads: Some(threads), ..self.settings } }
     }
 
     /// Starts a thread only when a task finds none idle. Threads stay until the pool terminates.
@@ -67,37 +62,37 @@ impl Builder {
     /// If a thread cannot be started the task waits for those there are. If there are none, it is
     /// refused with [`Reason::NoThread`](super::Reason::NoThread).
     pub fn on_demand(self, on_demand: bool) -> Self {
-        Self { on_demand, ..self }
+        Self { settings: Settings { on_demand, ..self.settings } }
     }
 
     /// Bounds the queue: at most `capacity` tasks are accepted beyond one for each thread. With
     /// zero, a task is accepted only if a thread is free for it. The default is no bound.
     pub fn queue_capacity(self, capacity: usize) -> Self {
-        Self { queue_capacity: Some(capacity), ..self }
+        Self { settings: Settings { queue_capacity: Some(capacity), ..self.settings } }
     }
 
     /// Names the threads `name-0`, `name-1` and so on. The default is `pool`. Linux shows the first
     /// 15 bytes.
     pub fn thread_name(self, name: impl Into<String>) -> Self {
-        Self { thread_name: name.into(), ..self }
+        Self { settings: Settings { thread_name: name.into(), ..self.settings } }
     }
 
     /// The size of each thread's stack in bytes. The default is that of [`std::thread`].
     pub fn stack_size(self, bytes: usize) -> Self {
-        Self { stack_size: Some(bytes), ..self }
+        Self { settings: Settings { stack_size: Some(bytes), ..self.settings } }
     }
 
     /// Runs `hook` on each new thread before its first task, where
     /// [`Worker::current`](super::Worker::current) already answers. [`build`](Self::build) does not
     /// wait for it, and a panic in it does not end the thread.
     pub fn on_start(self, hook: impl Fn() + Send + Sync + 'static) -> Self {
-        Self { on_start: Some(Arc::new(hook)), ..self }
+        Self { settings: Settings { on_start: Some(Arc::new(hook)), ..self.settings } }
     }
 
     /// Times the first task and then one in `every_nth`, for [`Stats`](super::Stats). A timed task
     /// costs two system calls. The default, 0, times none.
     pub fn sample_timing(self, every_nth: u32) -> Self {
-        Self { sample_every: every_nth, ..self }
+        Self { settings: Settings { sample_every: every_nth, ..self.settings } }
     }
 
     /// How long a worker that runs out of tasks may watch the queue before it sleeps. The default,
@@ -106,7 +101,7 @@ impl Builder {
     /// It trades CPU time for latency, and zero turns it off. Only one worker lingers at a time,
     /// none does on a single core, and while it catches no tasks it is tried ever more rarely.
     pub fn linger(self, at_most: Duration) -> Self {
-        Self { linger: at_most, ..self }
+        Self { settings: Settings { linger: at_most, ..self.settings } }
     }
 
     /// Makes the pool and, unless it is on demand, starts its threads.
@@ -118,15 +113,15 @@ impl Builder {
     /// of the system's.
     pub fn build(self) -> io::Result<Pool> {
         let invalid = |message| Err(io::Error::new(io::ErrorKind::InvalidInput, message));
-        let threads = self.threads.unwrap_or_else(sizing::cpu_bound);
+        let threads = self.settings.threads.unwrap_or_else(sizing::cpu_bound);
         if threads == 0 {
             return invalid("a pool needs at least one thread");
         }
-        if self.thread_name.contains('\0') {
+        if self.settings.thread_name.contains('\0') {
             return invalid("a thread name cannot contain a NUL");
         }
-        let at_once = if self.on_demand { 0 } else { threads };
-        let scheduler = Scheduler::new(self, threads);
+        let at_once = if self.settings.on_demand { 0 } else { threads };
+        let scheduler = Scheduler::new(self.settings, threads);
         for number in 1..=at_once {
             if let Err(error) = scheduler.start_worker() {
                 scheduler.terminate();
@@ -144,10 +139,10 @@ impl Builder {
 impl fmt::Debug for Builder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Builder")
-            .field("threads", &self.threads)
-            .field("on_demand", &self.on_demand)
-            .field("queue_capacity", &self.queue_capacity)
-            .field("thread_name", &self.thread_name)
+            .field("threads", &self.settings.threads)
+            .field("on_demand", &self.settings.on_demand)
+            .field("queue_capacity", &self.settings.queue_capacity)
+            .field("thread_name", &self.settings.thread_name)
             .finish_non_exhaustive()
     }
 }

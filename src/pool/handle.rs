@@ -1,14 +1,13 @@
 //! The handle to a pool. A task is either accepted or handed back, never lost in between.
 
+use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
-use std::{fmt, io};
 
-use super::builder::Builder;
 use super::error::{Refused, Stuck};
 use super::scheduler::{Scheduler, WhenFull};
 use super::stats::Stats;
-use super::worker::{Job, Task, run_contained};
+use super::task::{Job, Task, run_contained};
 
 /// Threads that run tasks, first in, first out.
 ///
@@ -41,20 +40,6 @@ impl Drop for Owner {
 }
 
 impl Pool {
-    /// Starts `threads` threads on an unbounded queue.
-    ///
-    /// # Errors
-    ///
-    /// As [`Builder::build`]: zero threads, or a thread that cannot be started.
-    pub fn new(threads: usize) -> io::Result<Self> {
-        Self::builder().threads(threads).build()
-    }
-
-    /// The settings for any other kind of pool.
-    pub fn builder() -> Builder {
-        Builder::default()
-    }
-
     /// Queues a task, which runs exactly once unless it is [discarded](Self::terminate_discarding).
     ///
     /// On a bounded pool this blocks until there is room. Tasks should therefore use

@@ -29,9 +29,12 @@ mod linger;
 mod offload;
 mod pipe;
 mod scheduler;
+mod settings;
 pub mod sizing;
+mod source;
 mod stats;
 mod sync;
+mod task;
 mod worker;
 
 pub use builder::Builder;

@@ -5,7 +5,7 @@ use super::completion::{Completions, Promise, State, Ticket};
 use super::error::Refused;
 use super::handle::Pool;
 use super::scheduler::WhenFull;
-use super::worker::Task;
+use super::task::Task;
 
 /// A batch handed back: each task with its tag.
 type Tagged<F> = Vec<(u64, F)>;

@@ -18,12 +18,13 @@ use std::{io, mem};
 
 use crossbeam_utils::CachePadded;
 
-use super::builder::Builder;
 use super::error::{Reason, Stuck};
 use super::linger::Linger;
+use super::settings::Settings;
 use super::stats::{Stats, Timings};
 use super::sync::{self, Condvar, Mutex, MutexGuard, Unpoisoned, thread};
-use super::worker::{self, Job, Seat};
+use super::task::{Job, run_contained};
+use super::worker;
 
 /// The slots that each half keeps once a burst is over.
 const RETAINED_SLOTS: usize = 1 << 16;
@@ -41,7 +42,7 @@ pub(super) struct Scheduler {
     spin: bool,
     /// In a bounded pool, how many tasks may be queued or running.
     limit: Option<usize>,
-    pub(super) settings: Builder,
+    settings: Settings,
 }
 
 #[derive(Default)]
@@ -66,9 +67,15 @@ struct Back {
     linger: Linger,
 }
 
+/// Where one worker sleeps. Each has its own, so that the scheduler can choose whom to wake.
+struct Seat {
+    index: usize,
+    bell: Condvar,
+}
+
 /// What a worker was doing before it asked for a task.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Role {
+enum Role {
     New,
     Busy,
 }
@@ -112,7 +119,7 @@ impl Admission<'_> {
 }
 
 impl Scheduler {
-    pub(super) fn new(settings: Builder, threads: usize) -> Arc<Self> {
+    pub(super) fn new(settings: Settings, threads: usize) -> Arc<Self> {
         Arc::new(Self {
             front: CachePadded::default(),
             back: CachePadded::default(),
@@ -122,7 +129,7 @@ impl Scheduler {
             timings: Timings::default(),
             spin: sync::spinning_pays(),
             limit: settings.queue_capacity.map(|capacity| capacity.saturating_add(threads)),
-            settings: settings.threads(threads),
+            settings: Settings { threads: Some(threads), ..settings },
         })
     }
 
@@ -160,9 +167,19 @@ impl Scheduler {
         }
     }
 
+    /// Runs jobs on the thread of worker `index`, until it is to exit. No panic in a job ends it.
+    fn work(self: &Arc<Self>, index: usize) {
+        let seat = Arc::new(Seat { index, bell: Condvar::new() });
+        let mut role = Role::New;
+        while let Some(job) = self.next(&seat, role) {
+            run_contained(|| job.run());
+            role = Role::Busy;
+        }
+    }
+
     /// A worker's next job, for which it may sleep. `None` tells it to exit.
     #[inline]
-    pub(super) fn next(self: &Arc<Self>, seat: &Arc<Seat>, role: Role) -> Option<Job> {
+    fn next(self: &Arc<Self>, seat: &Arc<Seat>, role: Role) -> Option<Job> {
         let mut front = self.front();
         // A busy worker is not watching the queue, so it owes nobody a wake-up.
         if role == Role::Busy
@@ -280,7 +297,8 @@ impl Scheduler {
     fn spawn(self: &Arc<Self>, back: &mut Back) -> io::Result<usize> {
         let index = back.started;
         let mut handles = self.handles.lock().unpoisoned();
-        handles.push(worker::spawn(Arc::clone(self), index)?);
+        let scheduler = Arc::clone(self);
+        handles.push(worker::spawn(&self.settings, index, move || scheduler.work(index))?);
         back.started += 1;
         back.alive.insert(index);
         Ok(index)

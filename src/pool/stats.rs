@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use rustix::time::{ClockId, clock_gettime};
 
 use super::sync::{Mutex, Unpoisoned};
-use super::worker::{Job, run_contained};
+use super::task::{Job, run_contained};
 
 /// A snapshot from [`Pool::stats`](super::Pool::stats).
 ///

@@ -1,13 +1,12 @@
-//! A worker thread: how it starts, and how it runs tasks. No panic in user code ends it.
+//! A worker thread: how it starts, and how code can tell that it runs on one.
 
 use std::cell::Cell;
+use std::io;
 use std::marker::PhantomData;
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
-use std::{io, mem};
 
-use super::scheduler::{Role, Scheduler};
-use super::sync::{Condvar, thread, thread_local};
+use super::settings::Settings;
+use super::sync::{thread, thread_local};
+use super::task::run_contained;
 
 thread_local! {
     static INDEX: Cell<Option<usize>> = const { Cell::new(None) };
@@ -50,51 +49,22 @@ impl Worker {
     }
 }
 
-/// Something to run once. Unlike a closure, an implementor can be taken apart when it is refused.
-pub(super) trait Task: Send + 'static {
-    fn run(self: Box<Self>);
-}
-
-impl<F: FnOnce() + Send + 'static> Task for F {
-    fn run(self: Box<Self>) {
-        self();
-    }
-}
-
-pub(super) type Job = Box<dyn Task>;
-
-/// Where one worker sleeps. Each has its own, so that the scheduler can choose whom to wake.
-pub(super) struct Seat {
-    pub(super) index: usize,
-    pub(super) bell: Condvar,
-}
-
-pub(super) fn spawn(scheduler: Arc<Scheduler>, index: usize) -> io::Result<thread::JoinHandle<()>> {
-    let settings = &scheduler.settings;
+/// Starts a thread that becomes worker `index`, runs the start hook, and then does `work`.
+pub(super) fn spawn(
+    settings: &Settings,
+    index: usize,
+    work: impl FnOnce() + Send + 'static,
+) -> io::Result<thread::JoinHandle<()>> {
     let mut builder = thread::Builder::new().name(format!("{}-{index}", settings.thread_name));
     if let Some(bytes) = settings.stack_size {
         builder = builder.stack_size(bytes);
     }
-    builder.spawn(move || work(&scheduler, index))
-}
-
-fn work(scheduler: &Arc<Scheduler>, index: usize) {
-    INDEX.with(|current| current.set(Some(index)));
-    if let Some(on_start) = &scheduler.settings.on_start {
-        run_contained(|| on_start());
-    }
-    let seat = Arc::new(Seat { index, bell: Condvar::new() });
-    let mut role = Role::New;
-    while let Some(job) = scheduler.next(&seat, role) {
-        run_contained(|| job.run());
-        role = Role::Busy;
-    }
-}
-
-/// Runs user code and stops its panic, which the panic hook has already reported.
-pub(super) fn run_contained(code: impl FnOnce()) {
-    if let Err(payload) = catch_unwind(AssertUnwindSafe(code)) {
-        // The payload's destructor is user code too.
-        catch_unwind(AssertUnwindSafe(|| drop(payload))).unwrap_or_else(mem::forget);
-    }
+    let on_start = settings.on_start.clone();
+    builder.spawn(move || {
+        INDEX.with(|current| current.set(Some(index)));
+        if let Some(on_start) = on_start {
+            run_contained(|| on_start());
+        }
+        work();
+    })
 }

@@ -20,10 +20,14 @@ mod linger;
 mod offload;
 #[path = "../../src/pool/scheduler.rs"]
 mod scheduler;
+#[path = "../../src/pool/settings.rs"]
+mod settings;
 #[path = "../../src/pool/sizing.rs"]
 mod sizing;
 #[path = "../../src/pool/stats.rs"]
 mod stats;
+#[path = "../../src/pool/task.rs"]
+mod task;
 #[path = "../../src/pool/worker.rs"]
 mod worker;
 
