@@ -7,9 +7,10 @@ use clap::builder::{PossibleValue, TypedValueParser};
 use clap::{Arg, ArgAction, ArgMatches, Command, ValueHint, value_parser};
 use clap_complete::Shell;
 
+use super::header_syntax;
+use super::resolve::Sources;
 use super::settings::{self, Setting};
-use super::table::{Arity, Content, Entry, Origin, Table, Value};
-use super::{Sources, headers};
+use super::table::{self, Arity, Content, Entry, Origin, Table, Value};
 #[cfg(test)]
 use crate::error::Error;
 
@@ -72,10 +73,7 @@ impl Invocation {
     pub(super) fn new(matches: &ArgMatches, variable: impl Fn(&str) -> Option<OsString>) -> Self {
         let flags = table(Origin::Flag, |setting| flag_values(matches, setting));
         let variables = table(Origin::Variable, |setting| {
-            variable_values(
-                setting,
-                variable(&settings::variable(setting.name)).unwrap_or_default(),
-            )
+            variable_values(setting, variable(&table::variable(setting.name)).unwrap_or_default())
         });
         Self { action: action(matches), sources: Sources { flags, variables } }
     }
@@ -103,7 +101,7 @@ pub(super) fn command() -> Command {
         .short('H')
         .value_name("HEADER")
         .action(ArgAction::Append)
-        .value_parser(headers::split)
+        .value_parser(header_syntax::split)
         .help("Send this request header, written as 'Name: value' [repeatable]");
     let shell =
         Arg::new("shell").value_name("SHELL").required(true).value_parser(value_parser!(Shell));

@@ -1,33 +1,15 @@
-//! Configured response headers, and the globs that choose among them. A header that is accepted
-//! here is well formed, and cannot break the framing or the validators of a response.
+//! Configured response headers, and the globs that choose among them.
 
-use globset::{Candidate, Glob, GlobBuilder, GlobSet};
-use http::{HeaderName, HeaderValue};
+use globset::{Candidate, Glob, GlobSet};
 
 use super::document::expect_keys;
+use super::header_syntax::{Header, settable};
+use super::parse;
 use super::settings::{HEADER, IMMUTABLE};
-use super::table::{Key, Layers, Parsed, Table, Value};
+use super::table::{Key, Layers, Table};
 use crate::error::Error;
 
-/// A name and a value.
-pub(super) type Header = (String, String);
-
-const MATCH: Key<Glob> = Key::new("match", glob);
-
-/// The headers that only the server may write.
-const RESERVED: &[&str] = &[
-    "connection",
-    "content-length",
-    "content-range",
-    "date",
-    "etag",
-    "keep-alive",
-    "last-modified",
-    "proxy-connection",
-    "te",
-    "transfer-encoding",
-    "upgrade",
-];
+const MATCH: Key<Glob> = Key::new("match", parse::glob);
 
 /// The headers that each glob sets, in the order in which they apply.
 #[derive(Debug)]
@@ -89,56 +71,4 @@ pub(super) fn merged(site: &Layers) -> Result<Vec<Header>, Error> {
         merged.extend(layer);
     }
     Ok(merged)
-}
-
-/// Splits `Name: value`.
-pub(super) fn split(line: &str) -> Parsed<Header> {
-    let (name, value) = line.split_once(':').ok_or("write it as 'Name: value'")?;
-    well_formed(name.trim(), value.trim())
-}
-
-/// A response header, written as `Name: value`.
-pub(super) fn line(value: &Value) -> Parsed<Header> {
-    let (name, value) = split(&value.text)?;
-    settable(&name, &value)
-}
-
-fn well_formed(name: &str, value: &str) -> Parsed<Header> {
-    HeaderName::try_from(name).map_err(|_| "a header's name has letters, digits and hyphens")?;
-    HeaderValue::try_from(value)
-        .map_err(|_| "a header's value is one line, with no control characters")?;
-    Ok((name.to_owned(), value.to_owned()))
-}
-
-fn settable(name: &str, value: &str) -> Parsed<Header> {
-    if RESERVED.iter().any(|reserved| name.eq_ignore_ascii_case(reserved)) {
-        return Err(format!("the server writes {name} itself; remove it"));
-    }
-    well_formed(name, value)
-}
-
-/// A glob over a URL path. One without a slash matches the last segment.
-pub(super) fn glob(value: &Value) -> Parsed<Glob> {
-    const EXAMPLE: &str = "use a glob such as /assets/** or *.js";
-    let text = value.text.strip_prefix("./").unwrap_or(&value.text);
-    let anchor = match text {
-        "" => return Err(EXAMPLE.into()),
-        _ if !text.contains('/') => "**/",
-        _ if ["/", "**/", "{/"].iter().any(|start| text.starts_with(start)) => "",
-        _ => "/",
-    };
-    let glob = GlobBuilder::new(&format!("{anchor}{text}")).literal_separator(true).build();
-    glob.map_err(|error| format!("{}; {EXAMPLE}", error.kind()))
-}
-
-/// A media type, perhaps with parameters.
-pub(super) fn media_type(value: &Value) -> Parsed<String> {
-    let (essence, parameters) =
-        value.text.split_at(value.text.find(';').unwrap_or(value.text.len()));
-    let is_token = |text: &str| HeaderName::try_from(text).is_ok();
-    let essence = essence.trim_end().to_ascii_lowercase();
-    if !essence.split_once('/').is_some_and(|(kind, sub)| is_token(kind) && is_token(sub)) {
-        return Err("use a media type such as application/gpx+xml".into());
-    }
-    Ok(well_formed("Content-Type", &(essence + parameters))?.1)
 }

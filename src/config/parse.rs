@@ -6,11 +6,12 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use bytesize::{ByteSize, TIB};
+use globset::{Glob, GlobBuilder};
 use ipnet::IpNet;
 use percent_encoding::percent_decode_str;
 
+use super::choices::{Dotfiles, EtagMode, LogFormat, LogLevel, LogTarget, Symlinks};
 use super::table::{Parsed, Value};
-use super::{Dotfiles, EtagMode, LogFormat, LogLevel, LogTarget, Symlinks};
 use crate::pool::sizing;
 
 const MIN_AUTO_WORKERS: usize = 32;
@@ -230,4 +231,18 @@ pub(super) fn origin(value: &Value) -> Parsed<String> {
         _ => Err("use * alone, or a scheme and a host, such as https://app.example.com".into()),
     }
     .map(str::to_owned)
+}
+
+/// A glob over a URL path. One without a slash matches the last segment.
+pub(super) fn glob(value: &Value) -> Parsed<Glob> {
+    const EXAMPLE: &str = "use a glob such as /assets/** or *.js";
+    let text = value.text.strip_prefix("./").unwrap_or(&value.text);
+    let anchor = match text {
+        "" => return Err(EXAMPLE.into()),
+        _ if !text.contains('/') => "**/",
+        _ if ["/", "**/", "{/"].iter().any(|start| text.starts_with(start)) => "",
+        _ => "/",
+    };
+    let glob = GlobBuilder::new(&format!("{anchor}{text}")).literal_separator(true).build();
+    glob.map_err(|error| format!("{}; {EXAMPLE}", error.kind()))
 }

@@ -6,12 +6,14 @@
 
 use std::sync::Arc;
 
+use super::certificate::{Certificate, certificate};
 use super::document::{self, expect_keys};
 use super::hosts::{self, Hosts};
-use super::settings::{self, ROOT, Scope, TLS_CERT, TLS_KEY, TLS_SELF_SIGNED};
-use super::site::{INHERITED_TABLES, OWN_TABLES};
+use super::server::{Config, Timeouts};
+use super::settings::{self, ROOT, Scope, TLS_SELF_SIGNED};
+use super::site::{INHERITED_TABLES, OWN_TABLES, Site};
 use super::table::{Arity, Key, Layers, Table};
-use super::{Certificate, Config, Site, Timeouts, files, listen, parse};
+use super::{files, listen, parse};
 use crate::error::Error;
 
 const HOSTS: Key<String> = Key { arity: Arity::List, ..Key::new("hosts", hosts::pattern) };
@@ -88,18 +90,6 @@ impl Sources {
 
 fn keys(scope: Scope) -> impl Iterator<Item = &'static str> {
     settings::names(scope).chain(INHERITED_TABLES).chain(OWN_TABLES)
-}
-
-fn certificate(layers: &Layers) -> Result<Option<Certificate>, Error> {
-    let (given, missing) = match (layers.optional(&TLS_CERT)?, layers.optional(&TLS_KEY)?) {
-        (Some(chain), Some(key)) => return Ok(Some(Certificate { chain, key })),
-        (None, None) => return Ok(None),
-        (Some(_), None) => (&TLS_CERT, &TLS_KEY),
-        (None, Some(_)) => (&TLS_KEY, &TLS_CERT),
-    };
-    let missing = layers.origin(given).spell(missing.name);
-    let hint = "give both the certificate and its private key; they may be the same file";
-    Err(layers.error(given, format!("needs {missing}")).hint(hint))
 }
 
 /// The top-level site, if anything leads to it, then each `[[site]]`.

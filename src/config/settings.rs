@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 
-use super::headers::{self, Header};
-use super::listen::{self, Address, Role};
+use super::address::{self, Address, Role};
+use super::choices::{Dotfiles, EtagMode, LogFormat, LogLevel, LogTarget, Symlinks};
+use super::header_syntax::{self, Header};
+use super::parse;
 use super::table::{Arity, Key};
-use super::{Dotfiles, EtagMode, LogFormat, LogLevel, LogTarget, Symlinks, parse};
 
 /// What the command line and the file need to know of a setting, whatever its type.
 pub(super) struct Setting {
@@ -39,11 +40,6 @@ pub(super) enum Scope {
 /// The names of the settings that may stand in `scope`.
 pub(super) fn names(scope: Scope) -> impl Iterator<Item = &'static str> {
     ALL.iter().filter(move |setting| setting.scope >= scope).map(|setting| setting.name)
-}
-
-/// The environment variable of the setting called `name`.
-pub(super) fn variable(name: &str) -> String {
-    format!("POOLED_STATIC_{}", name.to_ascii_uppercase().replace('-', "_"))
 }
 
 macro_rules! settings {
@@ -80,7 +76,7 @@ settings! {
         /// Where to listen: HOST:PORT, [IPV6]:PORT, :PORT for all interfaces, or unix:PATH. With a
         /// certificate it speaks HTTPS; the prefix http:// or https:// decides for one address
         LISTEN: (Option<Role>, Address) = Server List("listen", "ADDR") or "127.0.0.1:8080",
-            listen::public;
+            address::public;
         /// Replaces the port of each --listen address; 0 picks a free one
         PORT: u16 = Server One("port", "N"), parse::port;
         /// A TOML file of these settings, and of sites, mounts, redirects and passwords
@@ -106,9 +102,9 @@ settings! {
         /// Send brotli, zstd or gzip to clients that accept it
         COMPRESS: bool = Site One("compress", "on|off") or "on", parse::switch;
         /// Add a header to every response, written as 'Name: value'
-        HEADER: Header = Site Many("header", "HEADER"), headers::line;
+        HEADER: Header = Site Many("header", "HEADER"), header_syntax::line;
         /// Let browsers keep matching files for a year, such as '/assets/**'
-        IMMUTABLE: globset::Glob = Site Many("immutable", "GLOB"), headers::glob;
+        IMMUTABLE: globset::Glob = Site Many("immutable", "GLOB"), parse::glob;
         /// Let pages from this origin read the files; '*' allows every origin
         CORS: String = Site List("cors", "ORIGIN"), parse::origin;
         /// With portable, replicas agree on the ETag of a file over 1 MiB if its mtime agrees
@@ -123,7 +119,7 @@ settings! {
         TLS_SELF_SIGNED: bool = Server Switch("tls-self-signed", "on|off") or "off", parse::switch;
         /// Redirect plain HTTP on this address to HTTPS, except for ACME challenges
         REDIRECT_HTTP: Option<Address> = Server One("redirect-http", "ADDR") or "off",
-            listen::plain;
+            address::plain;
         /// Send Strict-Transport-Security with this lifetime, such as 365d
         HSTS: Option<Duration> = Site One("hsts", "TIME") or "off", parse::hsts;
     }
@@ -170,7 +166,7 @@ settings! {
         /// Believe X-Forwarded-For from this address or network, such as 10.0.0.0/8
         TRUSTED_PROXIES: IpNet = Server List("trusted-proxies", "CIDR"), parse::network;
         /// Serve /healthz, /readyz, /metrics and a status page on this private address
-        ADMIN: Option<Address> = Server One("admin", "ADDR") or "off", listen::plain;
+        ADMIN: Option<Address> = Server One("admin", "ADDR") or "off", address::plain;
         /// Become this user once the sockets are bound
         USER: String = Server One("user", "NAME"), parse::user;
         /// After SIGTERM, keep serving this long while /readyz fails

@@ -6,11 +6,14 @@ use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::auth::{self, Realm};
+use super::certificate::Certificate;
+use super::choices::{Dotfiles, EtagMode, Symlinks};
 use super::document::expect_keys;
 use super::redirect::Redirect;
 use super::settings::{self, Scope};
 use super::table::{Key, Layers, Table};
-use super::{Certificate, Realm, auth, files, headers, parse};
+use super::{files, header_syntax, headers, parse};
 use crate::error::Error;
 
 /// The tables that a `[[site]]` takes over from the top level.
@@ -72,35 +75,6 @@ pub struct Mount {
     pub symlinks: Symlinks,
     /// Whether a directory without an index file is listed.
     pub listing: bool,
-}
-
-/// Whether names that start with a dot are served.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Dotfiles {
-    /// Only `/.well-known`.
-    Deny,
-    /// All of them.
-    Allow,
-}
-
-/// Which symbolic links are followed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Symlinks {
-    /// Those that end inside the root.
-    Inside,
-    /// All.
-    Any,
-    /// None below the root.
-    Deny,
-}
-
-/// How a file that is too large to hash gets its ETag.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum EtagMode {
-    /// From size, mtime and ctime.
-    Strict,
-    /// From size and mtime, on which replicas can agree.
-    Portable,
 }
 
 /// Which other origins may read a site's files.
@@ -231,7 +205,7 @@ fn media_types(site: &Layers) -> Result<HashMap<String, String>, Error> {
                 let error = entry.origin.error(format!("{:?} is not an extension", entry.name));
                 return Err(error.hint("use what follows the last dot, as in gpx = \"text/xml\""));
             }
-            types.insert(extension, entry.value()?.parse(&entry.name, headers::media_type)?);
+            types.insert(extension, entry.value()?.parse(&entry.name, header_syntax::media_type)?);
         }
     }
     Ok(types)

@@ -8,7 +8,6 @@ use std::fmt::Display;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::settings;
 use crate::error::Error;
 
 /// A parsed value, or a hint that says what a right one looks like.
@@ -39,7 +38,7 @@ impl Origin {
     pub fn spell(&self, name: &str) -> String {
         match self {
             Self::Flag => format!("--{name}"),
-            Self::Variable => settings::variable(name),
+            Self::Variable => variable(name),
             Self::File { .. } => name.to_owned(),
         }
     }
@@ -51,6 +50,11 @@ impl Origin {
             Self::Flag | Self::Variable => Path::new(""),
         }
     }
+}
+
+/// The environment variable of the setting called `name`.
+pub(super) fn variable(name: &str) -> String {
+    format!("POOLED_STATIC_{}", name.to_ascii_uppercase().replace('-', "_"))
 }
 
 /// One value, not yet understood.
