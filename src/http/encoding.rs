@@ -11,7 +11,7 @@ pub enum Encoding {
 }
 
 impl Encoding {
-    /// Tightest first.
+    /// Best compression first.
     pub const ALL: [Self; 3] = [Self::Brotli, Self::Zstd, Self::Gzip];
 
     pub fn name(self) -> &'static str {
@@ -48,7 +48,7 @@ impl Encodings {
         self.0 & other.0 == other.0
     }
 
-    /// Tightest first.
+    /// Best compression first.
     pub fn iter(self) -> impl Iterator<Item = Encoding> {
         Encoding::ALL.into_iter().filter(move |&encoding| self.0 & (1 << encoding as u8) != 0)
     }
@@ -63,7 +63,7 @@ pub struct Accepted {
 }
 
 impl Accepted {
-    /// Has every sibling looked for, and the plain file sent.
+    /// Makes a look-up find every precompressed sibling, yet selects the plain file.
     pub const ONLY_TO_PROBE: Self = Self { all: Encodings::ALL, favourites: Encodings(0) };
 
     pub fn by(request: &Request<'_>) -> Self {

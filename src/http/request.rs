@@ -1,4 +1,4 @@
-//! A request as the core sees it, whichever protocol carried it. It borrows from the connection's input.
+//! A parsed request head, whichever protocol carried it. It borrows from the connection's input.
 
 use httparse::Header;
 use smallvec::SmallVec;
@@ -28,7 +28,7 @@ impl Version {
     }
 }
 
-/// A request that is too malformed or too large for the core. The status is its whole answer.
+/// A request that is too malformed or too large to be parsed. The status is its whole answer.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Rejected {
     pub status: StatusCode,

@@ -21,7 +21,7 @@ pub struct Facts<'a> {
 /// A line that lacks only what is known once the response has ended.
 pub struct Line {
     text: Vec<u8>,
-    /// Where that goes.
+    /// The offset at which the missing part is inserted.
     gap: usize,
     format: LogFormat,
 }

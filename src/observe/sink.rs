@@ -63,9 +63,9 @@ impl Sink {
         self.lock().dropped
     }
 
-    /// Waits until every line is written, but no longer than `patience`.
-    pub fn flush(&self, patience: Duration) {
-        drop(self.changed.wait_timeout_while(self.lock(), patience, |state| {
+    /// Waits until every line is written, but no longer than `timeout`.
+    pub fn flush(&self, timeout: Duration) {
+        drop(self.changed.wait_timeout_while(self.lock(), timeout, |state| {
             state.is_writing || !state.lines.is_empty()
         }));
     }
