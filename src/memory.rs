@@ -12,6 +12,8 @@ const MIN_REST: u64 = 8 * MIB;
 const MAX_WORK: u64 = 768 * MIB;
 /// How far bodies may exceed the cache before files are left on disk.
 const MAX_HEADROOM: u64 = 32 * MIB;
+/// The part of the share for work that only the reading of files may use.
+const FOR_FILES: u64 = 3 * MIB / 2;
 /// About a second of lines at full speed.
 const MAX_LOG: u64 = 32 * MIB;
 
@@ -37,7 +39,7 @@ impl Budget {
         // What is left undivided is for the allocator's waste.
         let rest = ((available - cache - cache / 8) / 4 * 3).max(MIN_REST);
         let log = MAX_LOG.min(rest / 32);
-        let work = MAX_WORK.min(rest / 8 * 3);
+        let work = MAX_WORK.min(rest / 2);
         // A log has two buffers: one fills while the other is written.
         Some(Self { cache, work, connections: rest - work - 2 * log, log })
     }
@@ -82,9 +84,17 @@ pub fn shortages() -> u64 {
     SHORTAGES.load(Ordering::Relaxed)
 }
 
-fn is_exhausted() -> bool {
-    BODIES.load(Ordering::Relaxed) + SCRATCH.load(Ordering::Relaxed)
-        > HARD_LIMIT.load(Ordering::Relaxed)
+fn has_room(spare: u64) -> bool {
+    BODIES.load(Ordering::Relaxed) + SCRATCH.load(Ordering::Relaxed) + spare
+        <= HARD_LIMIT.load(Ordering::Relaxed)
+}
+
+fn grants(spare: u64) -> bool {
+    let has_room = has_room(spare);
+    if !has_room && is_tight() {
+        SHORTAGES.fetch_add(1, Ordering::Relaxed);
+    }
+    has_room
 }
 
 /// Counts against the budget until it is dropped.
@@ -103,25 +113,27 @@ impl Reservation {
 
     /// For something that the server can do without; `None` if it would make memory [tight](is_tight).
     pub fn optional(bytes: u64) -> Option<Self> {
-        Some(Self::body(bytes)).filter(|_| !is_tight() && !is_exhausted())
+        Some(Self::body(bytes)).filter(|_| !is_tight() && has_room(0))
     }
 
-    /// For a worker's buffers; `None` if the budget has no room for them.
+    /// For the reading of a file; `None` if the budget has no room for it.
     pub fn scratch(bytes: u64) -> Option<Self> {
+        SCRATCH.fetch_add(bytes, Ordering::Relaxed);
+        Some(Self { counter: &SCRATCH, bytes }).filter(|_| grants(0))
+    }
+
+    /// For a listing or a codec, which must leave room for files to be read.
+    pub fn work(bytes: u64) -> Option<Self> {
         let mut reservation = Self { counter: &SCRATCH, bytes: 0 };
         reservation.grow(bytes).then_some(reservation)
     }
 
-    /// Returns whether the budget has room. If not, drop it.
+    /// Adds to a reservation for [work](Self::work), and returns whether the budget has room. If not, drop it.
     #[must_use]
     pub fn grow(&mut self, bytes: u64) -> bool {
         self.counter.fetch_add(bytes, Ordering::Relaxed);
         self.bytes += bytes;
-        let has_room = !is_exhausted();
-        if !has_room && is_tight() {
-            SHORTAGES.fetch_add(1, Ordering::Relaxed);
-        }
-        has_room
+        grants(FOR_FILES)
     }
 }
 

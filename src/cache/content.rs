@@ -71,14 +71,13 @@ pub enum Content {
 }
 
 impl Content {
-    /// All of it; `None` if its file has been closed, or was found to have changed.
+    /// All of it; `None` if its file has been closed.
     pub fn open(&self) -> Option<Piece> {
         match self {
             Self::Memory(memory) => Some(Piece::Memory(memory.clone())),
-            Self::Disk(file) => file
-                .upgrade()
-                .filter(|file| !file.is_stale())
-                .map(|file| Piece::Disk { range: 0..file.stat.len, file }),
+            Self::Disk(file) => {
+                file.upgrade().map(|file| Piece::Disk { range: 0..file.stat.len, file })
+            }
         }
     }
 }

@@ -5,7 +5,7 @@
 use std::fs::File;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use super::revision::FileStat;
@@ -50,13 +50,15 @@ pub enum Proof {
     },
 }
 
-/// A file that may still be in the hands of a writer. Each response hashes its own ranges before it begins.
+/// A file that may still be in the hands of a writer. What a response will send is hashed before it begins.
 pub struct Recent {
     pub until: Moment,
     /// How long a response may wait for that, unless the file is growing.
     pub patience: Duration,
-    /// Of the last block as it was announced.
-    pub last_block: u64,
+    /// The hash of the last block as it was announced, if that could be read.
+    pub last_block: Option<u64>,
+    /// Of the whole file, once a response has needed most of it. `None` inside if they could not be had.
+    pub digests: OnceLock<Option<Arc<Digests>>>,
 }
 
 /// How often inotify has reported each kind of event for an inode.

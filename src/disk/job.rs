@@ -74,8 +74,7 @@ impl Job {
             }),
             Self::Digest(file, ranges) => {
                 permit.enter(&file.handle().path)?;
-                let digests = proof::take_digests(watcher, permit, file, ranges);
-                digests.map_or(Output::Nothing, |digests| Output::Digests(digests.map(Arc::new)))
+                Output::Digests(proof::digests(watcher, permit, file, ranges))
             }
             Self::Send(send) => {
                 permit.enter(&send.file.handle().path)?;

@@ -8,18 +8,17 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
-use std::sync::PoisonError;
 use std::sync::atomic::Ordering;
+use std::sync::{Arc, PoisonError};
 use std::time::Duration;
 
 use twox_hash::XxHash3_64;
 
-use super::error::out_of_memory;
 use super::read;
 use super::sched::IoPermit;
 use super::watch::Watcher;
 use crate::cache::content::Piece;
-use crate::cache::open_file::{BLOCK, Digests, EventCounts, OpenFile, Proof};
+use crate::cache::open_file::{BLOCK, Digests, EventCounts, OpenFile, Proof, Recent};
 use crate::cache::revision::FileStat;
 use crate::clock::Moment;
 use crate::memory::Reservation;
@@ -104,49 +103,74 @@ fn is_unwritten(
             || was_moved())
 }
 
-/// Hashes the blocks that hold these ranges of a recent file. `None` if it is not recent, or if that would take too
-/// long, which leaves the proof to its metadata. Fails if it is no longer the version that was opened.
-pub fn take_digests(
+/// Digests that cover these ranges of a recent file. `None` if it is not recent, if they would take too long, or on any
+/// failure, all of which leaves the proof to its metadata. If it is no longer the version that was opened, it is marked.
+pub fn digests(
     watcher: &Watcher,
     permit: &IoPermit<'_>,
     file: &OpenFile,
     ranges: &[Range<u64>],
-) -> io::Result<Option<Digests>> {
+) -> Option<Arc<Digests>> {
+    let recent = file.recent(Moment::now())?;
+    let take = |ranges: &[Range<u64>]| {
+        let digests = take_digests(watcher, permit, file, recent, ranges);
+        if digests.is_none() {
+            check_metadata(watcher, file).ok();
+        }
+        digests.map(Arc::new)
+    };
+    match ranges.iter().map(|range| range.end - range.start).sum::<u64>() < file.stat.len / 2 {
+        true => take(ranges),
+        false => {
+            recent.digests.get_or_init(|| take(std::slice::from_ref(&(0..file.stat.len)))).clone()
+        }
+    }
+}
+
+fn take_digests(
+    watcher: &Watcher,
+    permit: &IoPermit<'_>,
+    file: &OpenFile,
+    recent: &Recent,
+    ranges: &[Range<u64>],
+) -> Option<Digests> {
     let (began, fd) = (Moment::now(), &file.handle().file);
-    let Some(recent) = file.recent(began) else { return Ok(None) };
     let ranges: Vec<_> = ranges.iter().map(|range| whole_blocks(range, file.stat.len)).collect();
     let total: u64 = ranges.iter().map(|range| range.end - range.start).sum();
     let count = total as usize / BLOCK + ranges.len();
-    let _reservation =
-        Reservation::scratch((count * size_of::<(u64, u64)>()) as u64).ok_or_else(out_of_memory)?;
-    let has_grown = || io::Result::Ok(read::stat(fd)?.len > file.stat.len);
+    let _reservation = Reservation::scratch((count * size_of::<(u64, u64)>()) as u64)?;
+    let has_grown = || read::stat(fd).is_ok_and(|now| now.len > file.stat.len);
 
     let mut blocks = Vec::with_capacity(count);
     for range in ranges {
         for start in range.clone().step_by(STEP as usize) {
-            let bytes = read::exactly(fd, start..range.end.min(start + STEP));
-            blocks.extend(hashes(start, &bytes.inspect_err(|_| drop(changed(file)))?));
+            blocks.extend(hashes(
+                start,
+                &read::exactly(fd, start..range.end.min(start + STEP)).ok()?,
+            ));
             let spent = Moment::now() - began;
             if spent > TRIAL {
                 permit.note_progress();
                 let is_too_slow =
                     spent.mul_f64(count as f64 / blocks.len() as f64) > recent.patience;
-                if is_too_slow && !read::age(&file.stat).is_zero() && !has_grown()? {
-                    return check_metadata(watcher, file).map(|()| None);
+                if is_too_slow && !read::age(&file.stat).is_zero() && !has_grown() {
+                    return None;
                 }
             }
         }
     }
     // A file that has grown must still end as it did. Each block is read again when it is sent, so
     // a response that completes is what the file began with at this moment.
-    if let Err(error) = check_metadata(watcher, file)
-        && !(has_grown()? && last_block_hash(fd, file.stat.len)? == recent.last_block)
-    {
-        return Err(error);
+    let was_appended_to = || {
+        has_grown()
+            && last_block_hash(fd, file.stat.len).is_some_and(|it| Some(it) == recent.last_block)
+    };
+    if check_metadata(watcher, file).is_err() && !was_appended_to() {
+        return None;
     }
     blocks.sort_unstable_by_key(|&(number, _)| number);
     blocks.dedup_by_key(|&mut (number, _)| number);
-    Ok(Some(Digests { blocks, _reservation }))
+    Some(Digests { blocks, _reservation })
 }
 
 /// Of a whole file that is in memory.
@@ -155,8 +179,8 @@ pub fn digests_of(bytes: &[u8]) -> Digests {
     Digests { _reservation: Reservation::body(size_of_val(&blocks[..]) as u64), blocks }
 }
 
-pub fn last_block_hash(file: &File, len: u64) -> io::Result<u64> {
-    read::exactly(file, len.saturating_sub(BLOCK_SIZE)..len).map(|it| XxHash3_64::oneshot(&it))
+pub fn last_block_hash(file: &File, len: u64) -> Option<u64> {
+    read::exactly(file, len.saturating_sub(BLOCK_SIZE)..len).ok().map(|it| XxHash3_64::oneshot(&it))
 }
 
 fn hashes(offset: u64, bytes: &[u8]) -> impl Iterator<Item = (u64, u64)> {
@@ -177,18 +201,18 @@ pub struct PieceReader<'a> {
     watcher: &'a Watcher,
     permit: &'a IoPermit<'a>,
     rest: Piece,
-    digests: Option<Digests>,
+    digests: Option<Arc<Digests>>,
 }
 
 impl<'a> PieceReader<'a> {
-    pub fn new(watcher: &'a Watcher, permit: &'a IoPermit<'a>, piece: &Piece) -> io::Result<Self> {
+    pub fn new(watcher: &'a Watcher, permit: &'a IoPermit<'a>, piece: &Piece) -> Self {
         let digests = match piece {
             Piece::Disk { file, range } => {
-                take_digests(watcher, permit, file, std::slice::from_ref(range))?
+                digests(watcher, permit, file, std::slice::from_ref(range))
             }
             Piece::Memory(_) => None,
         };
-        Ok(Self { watcher, permit, rest: piece.clone(), digests })
+        Self { watcher, permit, rest: piece.clone(), digests }
     }
 }
 
@@ -201,7 +225,7 @@ impl Read for PieceReader<'_> {
             Piece::Memory(memory) => buffer.copy_from_slice(&memory.bytes[..buffer.len()]),
             Piece::Disk { file, range } => {
                 let range = range.start..range.start + count;
-                buffer.copy_from_slice(&read(self.watcher, file, self.digests.as_ref(), range)?);
+                buffer.copy_from_slice(&read(self.watcher, file, self.digests.as_deref(), range)?);
             }
         }
         self.rest.advance(count);

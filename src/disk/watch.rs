@@ -20,8 +20,11 @@ use crate::cache::open_file::EventCounts;
 use crate::observe::events::{self, Topic};
 use crate::sys::limits;
 
-/// Past this many events in one call, everything counts as changed, and the rest are left for the next.
-const MAX_EVENTS: usize = 1 << 16;
+const BUFFER: usize = 32 << 10;
+/// Past this many reads in one call, everything counts as changed, and the rest are left for the next.
+const MAX_READS: usize = 64;
+/// An event's header and padding, and that with the longest name (inotify(7)).
+const EVENT_SIZES: [usize; 2] = [32, 32 + 255];
 
 /// What to be told about a directory.
 #[derive(Clone, Copy)]
@@ -81,11 +84,7 @@ impl Watcher {
             inotify: inotify.ok(),
             // The user's other programs need watches too.
             max_watches: (limits::max_inotify_watches() / 2).min(1 << 17),
-            state: Mutex::new(State {
-                directories,
-                files,
-                buffer: Box::new_uninit_slice(32 << 10),
-            }),
+            state: Mutex::new(State { directories, files, buffer: Box::new_uninit_slice(BUFFER) }),
         }
     }
 
@@ -97,7 +96,7 @@ impl Watcher {
     pub fn catch_up(&self) {
         let Some(inotify) = &self.inotify else { return };
         let State { directories, files, buffer } = &mut *self.lock();
-        let (mut reader, mut count) = (inotify::Reader::new(inotify, buffer), 0);
+        let (mut reader, mut reads, mut filled) = (inotify::Reader::new(inotify, buffer), 0, 0);
         while let Ok(event) = reader.next() {
             let (watch, flags) = (event.wd(), event.events());
             let name = event.file_name().map_or(&[][..], CStr::to_bytes);
@@ -115,9 +114,15 @@ impl Watcher {
                 self.changes.record(Slot::of(watch, name));
                 self.changes.record(Slot::of_any(watch));
             }
-            count += 1;
-            if count >= MAX_EVENTS && reader.is_buffer_empty() {
-                return self.changes.record_everything();
+            filled += EVENT_SIZES[0] + name.len();
+            if reader.is_buffer_empty() {
+                reads += 1;
+                // A read that had room for another event has emptied the queue.
+                if std::mem::take(&mut filled) + EVENT_SIZES[1] < BUFFER {
+                    return;
+                } else if reads == MAX_READS {
+                    return self.changes.record_everything();
+                }
             }
         }
     }

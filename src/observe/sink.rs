@@ -86,7 +86,8 @@ impl Sink {
             drop(state);
 
             if let Some(next) = next_destination {
-                write_from(&mut *destination, &mut &*std::mem::take(&mut unfinished)).ok();
+                // Whoever opened it has ended any unfinished line.
+                unfinished.clear();
                 destination = next;
             }
             let (mut earlier, mut rest) = (&unfinished[..], &lines[..]);

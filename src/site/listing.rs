@@ -38,8 +38,9 @@ pub fn render(view: View, path: &[u8], mut items: Vec<Item>) -> Vec<u8> {
         b.is_directory().cmp(&a.is_directory()).then_with(|| compare(view, a, b))
     });
     // All at once, since growing by doubling could take twice what was reserved.
-    let mut page =
-        Vec::with_capacity(items.iter().map(Item::rendered_size).sum::<usize>() + (4 << 10));
+    let mut page = Vec::with_capacity(
+        items.iter().map(|it| it.rendered_size(view)).sum::<usize>() + (4 << 10),
+    );
     match view.json {
         true => serde_json::to_writer(&mut page, &items).expect("items are plain data"),
         false => Page::new(view, path, &items).write_into(&mut page).expect("a Vec takes it all"),
@@ -75,10 +76,11 @@ pub struct Item {
 }
 
 impl Item {
-    /// The most that it takes in either format. Its name stands twice, and an escape has up to six bytes.
-    pub fn rendered_size(&self) -> usize {
+    /// The most that it takes on a page. Its name stands twice, and an escape has up to six bytes.
+    pub fn rendered_size(&self, view: View) -> usize {
         let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"-._".contains(byte);
-        104 + self.name.iter().map(|byte| if is_plain(byte) { 2 } else { 9 }).sum::<usize>()
+        let markup = if view.json { 104 } else { 64 };
+        markup + self.name.iter().map(|byte| if is_plain(byte) { 2 } else { 9 }).sum::<usize>()
     }
 
     fn is_directory(&self) -> bool {

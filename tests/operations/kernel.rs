@@ -4,7 +4,7 @@ use std::process::Command;
 
 use crate::kit::{Usage, failing_call};
 use crate::kit::{old_content, old_file};
-use crate::support::{KIB, MIB, Process, Protocol, Request, Setup, noise, wait_until};
+use crate::support::{KIB, Process, Protocol, Request, Setup, noise, wait_until};
 
 #[test]
 #[ignore = "needs strace"]

@@ -97,25 +97,23 @@ fn activator(setup: Setup, name: &str) -> (Process, std::net::SocketAddr) {
 
 #[test]
 #[ignore = "needs systemd-socket-activate"]
-fn shipped_socket_speaks_https_if_there_is_a_certificate() {
+fn shipped_socket_is_refused_with_a_certificate_and_the_error_names_one_that_works() {
     let unit = include_str!("../../conf/pooled-static.socket");
-    let name = unit.lines().find_map(|line| line.strip_prefix("FileDescriptorName="));
-    for (setup, protocol) in [(site(), Protocol::Http1), (site().tls(), Protocol::Http1Tls)] {
-        // systemd's default is the unit's name.
-        let (_activator, address) =
-            activator(setup.clone(), name.unwrap_or("pooled-static.socket"));
-        Client::new(address, protocol).get("/a").serves("a");
-    }
-}
-
-#[test]
-#[ignore = "needs systemd-socket-activate"]
-fn certificate_that_no_inherited_socket_would_use_is_an_error() {
+    let name = unit.lines().find_map(|line| line.strip_prefix("FileDescriptorName=")).unwrap();
     let setup = site().tls();
-    let (mut activator, address) = activator(setup.clone(), "http");
+    let (mut refused, address) = activator(setup.clone(), name);
     let outcome = Client::new(address, Protocol::Http1).try_send(&Request::get("/a"));
     assert!(outcome.is_err(), "it serves plain HTTP");
-    assert!(!activator.finish().says("error: ").says("certificate").status.success());
+    assert!(
+        !refused.finish().says("certificate").says("FileDescriptorName=https").status.success()
+    );
+
+    for (setup, name, protocol) in
+        [(site(), name, Protocol::Http1), (setup, "https", Protocol::Http1Tls)]
+    {
+        let (_activator, address) = activator(setup.clone(), name);
+        Client::new(address, protocol).get("/a").serves("a");
+    }
 }
 
 #[test]

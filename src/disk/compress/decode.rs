@@ -19,8 +19,7 @@ pub fn decodes_to(encoded: impl Read, encoding: Encoding, source: impl Read) -> 
     let is_equal = match window(encoded.fill_buf()?, encoding) {
         None => false,
         Some(window) => {
-            let _reservation =
-                Reservation::scratch(window + (1 << 20)).ok_or_else(out_of_memory)?;
+            let _reservation = Reservation::work(window + (1 << 20)).ok_or_else(out_of_memory)?;
             let decoder: Box<dyn Read> = match encoding {
                 Encoding::Brotli => Box::new(brotli::Decompressor::new(&mut encoded, BUFFER)),
                 Encoding::Zstd => {

@@ -35,7 +35,7 @@ pub fn encode(
     };
     let level = levels[encoding as usize];
     let _reservation =
-        Reservation::scratch(peak_memory(len, encoding, level)).ok_or_else(out_of_memory)?;
+        Reservation::work(peak_memory(len, encoding, level)).ok_or_else(out_of_memory)?;
     let mut input = BufReader::with_capacity(BUFFER, source);
     let mut output = Vec::with_capacity((len + len / 64) as usize + 1024);
     match encoding {

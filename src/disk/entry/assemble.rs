@@ -143,7 +143,7 @@ fn compress(
         }
     }
     let encoded =
-        budget.spend(payer, || encode::encode(search.reader(plain)?, len, encoding, effort));
+        budget.spend(payer, || encode::encode(search.reader(plain), len, encoding, effort));
     let is_smaller_than = |bytes: &[u8], len| (bytes.len() as u64) < len;
     Ok(match (encoded, earlier) {
         (Ok(bytes), None) if !is_smaller_than(&bytes, len - len / 20) => Compressed::NoSmaller,

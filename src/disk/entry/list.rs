@@ -36,7 +36,7 @@ pub fn page(
     let parent = Parent { directory, modified: read::stat(&opened)?.modified, opened: &opened };
 
     let (mut items, mut reservation) =
-        (Vec::new(), Reservation::scratch(0).ok_or_else(out_of_memory)?);
+        (Vec::new(), Reservation::work(0).ok_or_else(out_of_memory)?);
     for entry in Dir::read_from(&opened).map_err(|error| classify(error.into()))? {
         let entry = entry.map_err(io::Error::from)?;
         let item = describe(search, &parent, entry.file_name(), entry.file_type());
@@ -47,12 +47,13 @@ pub fn page(
             Ok(_) | Err(Stop::Absent(_)) => continue,
             Err(stop) => return Err(stop),
         };
-        // The list may have room for twice as many.
-        if !reservation
-            .grow((2 * size_of::<Item>() + item.name.len() + item.rendered_size()) as u64)
-        {
+        let more_room = if items.len() == items.capacity() { items.len() / 4 + 16 } else { 0 };
+        if !reservation.grow(
+            (more_room * size_of::<Item>() + item.name.len() + item.rendered_size(view)) as u64,
+        ) {
             return Err(out_of_memory().into());
         }
+        items.reserve_exact(more_room);
         items.push(item);
         match items.len() {
             LONG => permit.change_class(Class::LongListing)?,

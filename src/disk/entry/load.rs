@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use super::storage::Storage;
@@ -66,7 +66,9 @@ impl Loader<'_> {
             (_, Content::Disk(_)) if stat.len <= MAX_IN_MEMORY && !memory::is_tight() => false,
             _ => it.revision.is_current(&stat, changes, self.now),
         });
-        if let Some(loaded) = known.and_then(|it| Loaded::of(it.version(), file_system)) {
+        if let Some(loaded) = known.and_then(|it| Loaded::of(it.version(), file_system))
+            && !matches!(&loaded.content, Piece::Disk { file, .. } if file.is_stale())
+        {
             return Ok(loaded);
         }
         let file = file?;
@@ -130,14 +132,12 @@ impl Loader<'_> {
         let recent_for = if is_log { RECENT_FOR_A_LOG } else { WRITEBACK_TIME };
         let recent = recent_for.checked_sub(read::age(&stat)).map(|left| {
             let patience = PATIENCE[usize::from(is_log && self.permit.file_system().is_local())];
-            let last_block = proof::last_block_hash(file, stat.len)?;
-            io::Result::Ok(Recent { until: self.now + left, patience, last_block })
+            let last_block = proof::last_block_hash(file, stat.len);
+            Recent { until: self.now + left, patience, last_block, digests: OnceLock::new() }
         });
-        let sample = read::exactly(file, 0..BLOCK as u64);
-        let (recent, sample) = match (recent.transpose(), sample) {
-            (Ok(recent), Ok(sample)) => (recent, sample),
-            _ if read::settled_stat(file)? != stat => return Err(keeps_changing()),
-            (Err(error), _) | (_, Err(error)) => return Err(error),
+        let sample = match read::exactly(file, 0..BLOCK as u64) {
+            Err(_) if read::settled_stat(file)? != stat => return Err(keeps_changing()),
+            sample => sample?,
         };
         // The sample may end inside a character.
         let is_utf8 = str::from_utf8(&sample).err().is_none_or(|error| error.error_len().is_none());
@@ -148,7 +148,7 @@ impl Loader<'_> {
         let is_large = stat.len > MAX_IN_MEMORY;
         let expires = match WRITEBACK_TIME.checked_sub(read::age(&stat)) {
             // What is derived from a large file costs too much to make again at every check.
-            Some(left) if is_large => self.now + left,
+            Some(left) if is_large && left < WRITEBACK_TIME => self.now + left,
             Some(_) => self.now,
             None if self.permit.file_system() == FileSystem::Disk => Moment::NEVER,
             None => self.now + LIFETIMES[usize::from(is_large)],

@@ -1,6 +1,5 @@
 //! One attempt at a look-up: what it was asked, and what it has opened so far.
 
-use std::io;
 use std::net::IpAddr;
 use std::path::Path;
 use std::sync::{Arc, mpsc};
@@ -84,7 +83,7 @@ impl<'a> Search<'a> {
         Payer { path, client: self.lookup.client }
     }
 
-    pub fn reader(&self, loaded: &Loaded) -> io::Result<PieceReader<'a>> {
+    pub fn reader(&self, loaded: &Loaded) -> PieceReader<'a> {
         PieceReader::new(&self.storage.watcher, self.resolver.permit, &loaded.content)
     }
 

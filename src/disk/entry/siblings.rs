@@ -41,8 +41,8 @@ pub fn find(
         Some(verdict) => Some(verdict),
         None if !search.has_time_for(source) => return Ok(Sibling::Unverified),
         None => {
-            let compare = || decodes_to(search.reader(&sibling)?, encoding, search.reader(source)?);
-            compare().ok().inspect(|&verdict| storage.verdicts.insert(pair, encoding, verdict))
+            let verdict = decodes_to(search.reader(&sibling), encoding, search.reader(source));
+            verdict.ok().inspect(|&verdict| storage.verdicts.insert(pair, encoding, verdict))
         }
     };
     if verdict == Some(true) {

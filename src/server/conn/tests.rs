@@ -109,7 +109,7 @@ impl Bench {
             Arc::new(Sources::from_args(&[&usual, flags].concat()).unwrap().load().unwrap());
         let (workers, log) = (Workers::start(&config, 1024).unwrap(), Wire::default());
         let (sites, budget) =
-            (Site::all(&config, Into::into), Budget::new(1 << 30, Some(0)).unwrap());
+            (Site::all(&config, |root| root.into()), Budget::new(1 << 30, Some(0)).unwrap());
         let shared =
             Shared::new(Settings { config, sites, budget }, workers, Box::new(log.clone()), 1024);
         let context = LoopContext::new(0, shared.unwrap(), false).unwrap();

@@ -88,10 +88,12 @@ impl Decision {
             Ok(response) => response,
             Err(until) => return Progress::Pending(until),
         };
-        let Some(file) = response.body.file().filter(|file| file.recent(context.now).is_some())
-        else {
-            return Progress::Decided(response, None);
-        };
+        let Some(file) = response.body.file() else { return Progress::Decided(response, None) };
+        match file.recent(context.now).map(|recent| recent.digests.get().cloned()) {
+            None => return Progress::Decided(response, None),
+            Some(Some(digests)) => return Progress::Decided(response, digests),
+            Some(None) => {}
+        }
         let job = Job::Digest(Arc::clone(file), response.body.disk_ranges(u64::MAX));
         self.waiting = Some(Awaited::Digests(context.transfer(job, waiter), Box::new(response)));
         Progress::Pending(deadline)
@@ -118,12 +120,11 @@ impl Decision {
             }
             Awaited::Answer(_) | Awaited::Turn(_) => {}
             Awaited::Digests(task, response) => match task.output() {
-                Some(Output::Digests(digests)) => {
+                Some(Output::Digests(digests))
+                    if digests.is_some()
+                        || response.body.file().is_some_and(|it| !it.is_stale()) =>
+                {
                     return Some(Progress::Decided(*response, digests.clone()));
-                }
-                // Storage has failed, which the first read will meet too.
-                _ if response.body.file().is_some_and(|file| !file.is_stale()) => {
-                    return Some(Progress::Decided(*response, None));
                 }
                 _ if self.restarts == MAX_RESTARTS => {
                     return Some(Progress::Refused(StatusCode::SERVICE_UNAVAILABLE));

@@ -16,7 +16,7 @@ const MAX_READ: usize = 252 << 10;
 
 #[derive(Default)]
 pub struct Download {
-    /// The response's own, if its file is recent.
+    /// If its file is recent.
     pub digests: Option<Arc<Digests>>,
     pub task: Option<Wait>,
 }
