@@ -131,6 +131,10 @@ impl Reservation {
     /// Adds to a reservation for [work](Self::work), and returns whether the budget has room. If not, drop it.
     #[must_use]
     pub fn grow(&mut self, bytes: u64) -> bool {
+        // First, so that a request that is far too large never takes the room of others.
+        if !grants(bytes + FOR_FILES) {
+            return false;
+        }
         self.counter.fetch_add(bytes, Ordering::Relaxed);
         self.bytes += bytes;
         grants(FOR_FILES)

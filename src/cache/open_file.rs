@@ -46,6 +46,8 @@ pub enum Proof {
     Metadata {
         /// The latest state that is known to have the announced content.
         accepted: Mutex<(FileStat, EventCounts)>,
+        /// Not on tmpfs, nor while a page may be dirty: a write through a mapping can then leave the times alone.
+        times_show_writes: bool,
         recent: Option<Recent>,
     },
 }
@@ -55,8 +57,8 @@ pub struct Recent {
     pub until: Moment,
     /// How long a response may wait for that, unless the file is growing.
     pub patience: Duration,
-    /// The hash of the last block as it was announced, if that could be read.
-    pub last_block: Option<u64>,
+    /// The hashes of the first and the last block as they were announced, if those could be read.
+    pub ends: Option<[u64; 2]>,
     /// Of the whole file, once a response has needed most of it. `None` inside if they could not be had.
     pub digests: OnceLock<Option<Arc<Digests>>>,
 }
@@ -65,8 +67,9 @@ pub struct Recent {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct EventCounts {
     pub writes: u32,
-    /// Of attributes, links and names.
+    /// Of attributes and links.
     pub attribute_changes: u32,
+    pub moves: u32,
     /// Events that may stand for a write through a mapping, or that were lost.
     pub possible_writes: u32,
 }

@@ -16,6 +16,9 @@ use crate::clock::Moment;
 use crate::pool::Promise;
 use crate::site::auth;
 
+/// Hashing more than this may take a tenth of a second.
+const LONG_DIGEST: u64 = 256 << 20;
+
 pub enum Job {
     /// Answers a query, about a path or a password.
     Lookup(Lookup),
@@ -48,6 +51,11 @@ impl Job {
                 (_, Purpose::Check) => Class::Revalidation,
                 (_, Purpose::Request) => Class::Lookup,
             },
+            Self::Digest(_, ranges)
+                if ranges.iter().map(|it| it.end - it.start).sum::<u64>() > LONG_DIGEST =>
+            {
+                Class::LongDigest
+            }
             Self::Digest(..) | Self::Send(_) | Self::Read(_) => Class::Transfer,
             Self::Close(_) | Self::Sweep => Class::Revalidation,
         }

@@ -28,6 +28,8 @@ const BLOCK_SIZE: u64 = BLOCK as u64;
 const STEP: u64 = 8 * BLOCK_SIZE;
 /// How long hashing goes on before its speed is judged.
 const TRIAL: Duration = Duration::from_millis(20);
+/// How long a response may wait for the digests of a file that is being written, which nothing else can prove.
+const MAX_PATIENCE: Duration = Duration::from_secs(20);
 
 /// Reads a range, and then proves it. `digests` are the response's own, if it has any.
 pub fn read(
@@ -59,26 +61,33 @@ pub fn read(
 
 /// Fails if anything may have written to the file since it was opened.
 pub fn check_metadata(watcher: &Watcher, file: &OpenFile) -> io::Result<()> {
-    let (Proof::Metadata { accepted, recent }, handle) = (&file.proof, file.handle()) else {
-        return Ok(());
+    if is_as_opened(watcher, file)? { Ok(()) } else { Err(changed(file)) }
+}
+
+fn is_as_opened(watcher: &Watcher, file: &OpenFile) -> io::Result<bool> {
+    let (Proof::Metadata { accepted, times_show_writes, .. }, handle) =
+        (&file.proof, file.handle())
+    else {
+        return Ok(true);
     };
     let accepted = || accepted.lock().unwrap_or_else(PoisonError::into_inner);
     let (then, counts_then) = *accepted();
-    // Any write to a file that was not recent sets new times.
-    if recent.is_none() && read::stat(&handle.file)? == then {
-        return Ok(());
+    if *times_show_writes && read::stat(&handle.file)? == then {
+        return Ok(true);
     }
     // Events after these may be of changes that the new state does not show yet, so they must count again.
     let counts_before = watcher.counts(handle.watch);
     let now = read::settled_stat(&handle.file)?;
+    let counts = watcher.counts(handle.watch);
     let was_moved =
         || std::fs::symlink_metadata(&handle.path).map_or(true, |it| it.ino() != now.inode);
-    if !is_unwritten((&then, counts_then), (&now, watcher.counts(handle.watch)), was_moved) {
-        return Err(changed(file));
+    let holds = (*times_show_writes || counts.possible_writes == counts_then.possible_writes)
+        && is_unwritten((&then, counts_then), (&now, counts), was_moved);
+    if holds {
+        let EventCounts { attribute_changes, moves, .. } = counts_before;
+        *accepted() = (now, EventCounts { attribute_changes, moves, ..counts_then });
     }
-    *accepted() =
-        (now, EventCounts { attribute_changes: counts_before.attribute_changes, ..counts_then });
-    Ok(())
+    Ok(holds)
 }
 
 /// Whether everything that differs between two states has another cause than a write.
@@ -92,15 +101,17 @@ fn is_unwritten(
     } else if now == then || counts.possible_writes != counts_then.possible_writes {
         return now == then;
     }
-    let has_same_time = now.modified == then.modified;
-    if counts.attribute_changes != counts_then.attribute_changes {
-        // A write through a mapping, and then a chmod, would leave a time between the two states.
-        return has_same_time || !(then.changed..now.changed).contains(&now.modified);
+    let events = counts.attribute_changes.wrapping_sub(counts_then.attribute_changes);
+    let has_new_attributes =
+        (now.links, now.mode, now.owners) != (then.links, then.mode, then.owners);
+    if now.modified != then.modified {
+        // A write through a mapping moves the time with no event, so `touch` must have one of its own. And
+        // such a write before a chmod would leave a time between the two states.
+        return events > has_new_attributes.into()
+            && !(then.changed..now.changed).contains(&now.modified);
     }
-    // No event came, as on NFS. A rewrite may restore the time, so the new ctime needs a cause that shows.
-    has_same_time
-        && ((now.links, now.mode, now.owners) != (then.links, then.mode, then.owners)
-            || was_moved())
+    // A rewrite may restore the time, so the new ctime needs a cause. On NFS no event names one.
+    events > 0 || counts.moves != counts_then.moves || has_new_attributes || was_moved()
 }
 
 /// Digests that cover these ranges of a recent file. `None` if it is not recent, if they would take too long, or on any
@@ -138,7 +149,8 @@ fn take_digests(
     let ranges: Vec<_> = ranges.iter().map(|range| whole_blocks(range, file.stat.len)).collect();
     let total: u64 = ranges.iter().map(|range| range.end - range.start).sum();
     let count = total as usize / BLOCK + ranges.len();
-    let _reservation = Reservation::scratch((count * size_of::<(u64, u64)>()) as u64)?;
+    let size = (count * size_of::<(u64, u64)>()) as u64;
+    let _reservation = Reservation::scratch(size)?;
     let has_grown = || read::stat(fd).is_ok_and(|now| now.len > file.stat.len);
 
     let mut blocks = Vec::with_capacity(count);
@@ -151,26 +163,24 @@ fn take_digests(
             let spent = Moment::now() - began;
             if spent > TRIAL {
                 permit.note_progress();
-                let is_too_slow =
-                    spent.mul_f64(count as f64 / blocks.len() as f64) > recent.patience;
-                if is_too_slow && !read::age(&file.stat).is_zero() && !has_grown() {
+                let in_all = spent.mul_f64(count as f64 / blocks.len() as f64);
+                let is_being_written = || read::age(&file.stat).is_zero() || has_grown();
+                if in_all > MAX_PATIENCE || in_all > recent.patience && !is_being_written() {
                     return None;
                 }
             }
         }
     }
-    // A file that has grown must still end as it did. Each block is read again when it is sent, so
-    // a response that completes is what the file began with at this moment.
-    let was_appended_to = || {
-        has_grown()
-            && last_block_hash(fd, file.stat.len).is_some_and(|it| Some(it) == recent.last_block)
-    };
-    if check_metadata(watcher, file).is_err() && !was_appended_to() {
+    // A file that has grown must still begin and end as it did. Each block is read again when it is
+    // sent, so a response that completes is what the file began with at this moment.
+    let was_appended_to =
+        || has_grown() && hash_of_ends(fd, file.stat.len).is_some_and(|it| Some(it) == recent.ends);
+    if !is_as_opened(watcher, file).ok()? && !was_appended_to() {
         return None;
     }
     blocks.sort_unstable_by_key(|&(number, _)| number);
     blocks.dedup_by_key(|&mut (number, _)| number);
-    Some(Digests { blocks, _reservation })
+    Some(Digests { blocks, _reservation: Reservation::body(size) })
 }
 
 /// Of a whole file that is in memory.
@@ -179,8 +189,10 @@ pub fn digests_of(bytes: &[u8]) -> Digests {
     Digests { _reservation: Reservation::body(size_of_val(&blocks[..]) as u64), blocks }
 }
 
-pub fn last_block_hash(file: &File, len: u64) -> Option<u64> {
-    read::exactly(file, len.saturating_sub(BLOCK_SIZE)..len).ok().map(|it| XxHash3_64::oneshot(&it))
+/// Of the first and the last block. Formats that grow, as WAV and SQLite do, also update a header.
+pub fn hash_of_ends(file: &File, len: u64) -> Option<[u64; 2]> {
+    let hash = |range| read::exactly(file, range).ok().map(|it| XxHash3_64::oneshot(&it));
+    Some([hash(0..BLOCK_SIZE.min(len))?, hash(len.saturating_sub(BLOCK_SIZE)..len)?])
 }
 
 fn hashes(offset: u64, bytes: &[u8]) -> impl Iterator<Item = (u64, u64)> {
@@ -242,7 +254,7 @@ mod tests {
         let then =
             FileStat { len: 9, modified: 100, changed: 100, links: 1, ..FileStat::default() };
         let passes = |now: FileStat, [writes, attribute_changes, possible_writes]: [u32; 3]| {
-            let counts = EventCounts { writes, attribute_changes, possible_writes };
+            let counts = EventCounts { writes, attribute_changes, possible_writes, moves: 0 };
             is_unwritten((&then, EventCounts::default()), (&now, counts), || false)
         };
         let later = FileStat { changed: 300, ..then };
@@ -257,6 +269,8 @@ mod tests {
         assert!(!passes(later, [0, 0, 0]), "the same on NFS");
         assert!(!passes(touched, [0, 0, 0]), "a write through a mapping");
         assert!(!passes(FileStat { modified: 200, ..later }, [0, 1, 0]), "that, and a chmod");
+        assert!(!passes(FileStat { mode: 1, ..touched }, [0, 1, 0]), "a chmod, and then that");
+        assert!(passes(FileStat { mode: 1, ..touched }, [0, 2, 0]), "chmod and touch");
         assert!(!passes(touched, [0, 1, 1]), "that, a close and a touch");
         assert!(!passes(FileStat { len: 10, ..touched }, [0, 1, 0]), "longer");
     }

@@ -52,8 +52,10 @@ impl Secrets {
         };
         let paths: Vec<_> = paths
             .into_iter()
-            .map(|path| (look_at(&path), path))
-            .map(|(device, path)| (path, device))
+            .map(|path| {
+                let device = look_at(&path);
+                (path, device)
+            })
             .collect();
         files.drain(..files.len().saturating_sub(paths.len() + MAX_FORMER));
         let _closed_after_unlocking =

@@ -9,6 +9,7 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
@@ -17,9 +18,12 @@ use rustix::io::Errno;
 use super::sched::IoPermit;
 use crate::cache::changes::{Changes, Slot};
 use crate::cache::open_file::EventCounts;
+use crate::clock::Moment;
 use crate::observe::events::{self, Topic};
 use crate::sys::limits;
 
+/// `touch` opens the file for writing, sets its times, and closes it within this long.
+const TOUCH_TIME: Duration = Duration::from_secs(1);
 const BUFFER: usize = 32 << 10;
 /// Past this many reads in one call, everything counts as changed, and the rest are left for the next.
 const MAX_READS: usize = 64;
@@ -40,6 +44,8 @@ pub struct Watcher {
     max_watches: usize,
     /// The lock is held from reading events to recording them, so no loop finds the queue empty in between.
     state: Mutex<State>,
+    /// Held by a worker while it adds or removes a file's watch, since an add may be given the one that is going.
+    changing_file_watches: Mutex<()>,
 }
 
 struct State {
@@ -54,17 +60,20 @@ struct WatchedFile {
     /// The kernel gives every open of one inode the same watch.
     opens: usize,
     counts: EventCounts,
-    last_was_attribute: bool,
+    /// If that was the latest event.
+    attribute_changed: Option<Moment>,
 }
 
 impl WatchedFile {
     fn count(&mut self, event: ReadFlags) {
-        let is_attribute = event.intersects(ReadFlags::ATTRIB | ReadFlags::MOVE_SELF);
-        let follows_attribute = std::mem::replace(&mut self.last_was_attribute, is_attribute);
+        let (now, is_attribute) = (Moment::now(), event.contains(ReadFlags::ATTRIB));
+        let follows_attribute =
+            std::mem::replace(&mut self.attribute_changed, is_attribute.then_some(now))
+                .is_some_and(|then| now - then < TOUCH_TIME);
         let count = match event {
             _ if event.contains(ReadFlags::MODIFY) => &mut self.counts.writes,
             _ if is_attribute => &mut self.counts.attribute_changes,
-            // `touch` opens the file for writing, sets its times and closes it.
+            ReadFlags::MOVE_SELF => &mut self.counts.moves,
             ReadFlags::CLOSE_WRITE if follows_attribute => return,
             _ => &mut self.counts.possible_writes,
         };
@@ -85,6 +94,7 @@ impl Watcher {
             // The user's other programs need watches too.
             max_watches: (limits::max_inotify_watches() / 2).min(1 << 17),
             state: Mutex::new(State { directories, files, buffer: Box::new_uninit_slice(BUFFER) }),
+            changing_file_watches: Mutex::default(),
         }
     }
 
@@ -175,6 +185,7 @@ impl Watcher {
             | WatchFlags::ATTRIB
             | WatchFlags::MOVE_SELF
             | WatchFlags::CLOSE_WRITE;
+        let _adding = self.changing_file_watches.lock();
         let watch =
             self.add_watch(format!("/proc/self/fd/{}", file.as_raw_fd()).as_ref(), events)?;
         self.lock().files.entry(watch).or_default().opens += 1;
@@ -182,6 +193,7 @@ impl Watcher {
     }
 
     pub(super) fn unwatch_file(&self, watch: i32) {
+        let _removing = self.changing_file_watches.lock();
         let mut state = self.lock();
         let Some(file) = state.files.get_mut(&watch) else { return };
         file.opens -= 1;

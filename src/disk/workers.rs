@@ -32,10 +32,7 @@ impl Workers {
     pub fn start(config: &Config, descriptor_limit: usize) -> io::Result<Arc<Self>> {
         let builder =
             Pool::builder().threads(config.workers).thread_name("worker").stack_size(STACK_SIZE);
-        let (pool, cores) = (
-            builder.on_start(crate::sys::process::schedule_as_batch).build()?,
-            pool::sizing::cores(),
-        );
+        let (pool, cores) = (builder.build()?, pool::sizing::cores());
         let workers = Arc::new_cyclic(|workers: &Weak<Self>| {
             let workers = workers.clone();
             let close = Arc::new(move |handle| {
@@ -96,8 +93,8 @@ impl Workers {
     }
 
     /// For a loop that lacks a descriptor itself.
-    pub fn note_shortage(&self, is_short: bool) {
-        self.storage.descriptor_shortages.fetch_add(is_short.into(), Ordering::Relaxed);
+    pub fn note_shortage(&self) {
+        self.storage.descriptor_shortages.fetch_add(1, Ordering::Relaxed);
     }
 
     /// Whether compression that nobody waits for would leave enough for any that somebody does.

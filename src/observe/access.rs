@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use crate::clock::Date;
 use crate::config::{Config, LogFormat};
+use crate::http::StatusCode;
 use crate::http::request::{Field, Request};
 use crate::site::auth;
 use crate::site::response::Response;
@@ -15,7 +16,7 @@ pub struct Facts<'a> {
     pub request: Option<&'a Request<'a>>,
     pub response: &'a Response,
     pub client: Option<IpAddr>,
-    pub took_trip: bool,
+    pub is_cache_miss: bool,
 }
 
 /// A line that lacks only what is known once the response has ended.
@@ -27,6 +28,15 @@ pub struct Line {
 }
 
 impl Line {
+    pub fn set_status(&mut self, status: StatusCode) {
+        let after = match self.format {
+            LogFormat::Combined => " ",
+            LogFormat::Json => ",\"bytes\":",
+        };
+        let end = self.gap - after.len();
+        self.text[end - 3..end].copy_from_slice(status.as_str().as_bytes());
+    }
+
     pub fn heap_size(&self) -> usize {
         self.text.capacity()
     }
@@ -187,7 +197,7 @@ fn json(text: &mut Vec<u8>, facts: &Facts<'_>, client: &str, now: &Date) -> usiz
                     .map_or(b"identity", |(_, value)| value),
             ),
         ),
-        ("cache", Some(if facts.took_trip { b"miss" } else { b"hit" })),
+        ("cache", Some(if facts.is_cache_miss { b"miss" } else { b"hit" })),
     ] {
         write!(text, ",\"{name}\":").ok();
         serde_json::to_writer(&mut *text, &value.map(String::from_utf8_lossy)).ok();

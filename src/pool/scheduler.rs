@@ -5,8 +5,8 @@
 //! both locks takes the front first. No user code runs under either, destructors included.
 //!
 //! **While a task is queued and a worker could be had, somebody is about to look at the queue**:
-//! either the one *scout*, which has been woken or started, or the one worker that *lingers* before
-//! it sleeps. A post calls a scout only if there is none, and a scout that takes a task calls the
+//! either the one *searcher*, which has been woken or started, or the one worker that *lingers* before
+//! it sleeps. A post calls a searcher only if there is none, and a searcher that takes a task calls the
 //! next only if tasks remain. So a batch costs its poster one wake-up, and no task waits behind a
 //! blocked worker while another sleeps. No wake-up is lost, because a worker finds the queue empty
 //! and lists itself as idle under the lock that posters hold.
@@ -55,9 +55,9 @@ struct Front {
 struct Back {
     jobs: VecDeque<Job>,
     terminated: bool,
-    scout: Option<usize>,
+    searcher: Option<usize>,
     /// Sleeping workers, the most recently idle last.
-    idle: Vec<Arc<Seat>>,
+    idle: Vec<Arc<Parker>>,
     started: usize,
     alive: BTreeSet<usize>,
     /// Tasks queued or running. Only a bounded pool counts them.
@@ -68,9 +68,9 @@ struct Back {
 }
 
 /// Where one worker sleeps. Each has its own, so that the scheduler can choose whom to wake.
-struct Seat {
+struct Parker {
     index: usize,
-    bell: Condvar,
+    condvar: Condvar,
 }
 
 /// What a worker was doing before it asked for a task.
@@ -110,10 +110,10 @@ impl Admission<'_> {
             back.outstanding += usize::from(scheduler.limit.is_some());
             back.jobs.push_back(job);
         }
-        // A lingering worker would have to call a scout for the rest of a batch before it could start.
+        // A lingering worker would have to call a searcher for the rest of a batch before it could start.
         let covered = back.linger.is_on() && back.jobs.len() == queued_before + 1;
-        if back.scout.is_none() && !covered {
-            scheduler.call_scout(self.back);
+        if back.searcher.is_none() && !covered {
+            scheduler.wake_searcher(self.back);
         }
     }
 }
@@ -152,7 +152,7 @@ impl Scheduler {
             let room = self.limit.unwrap_or(usize::MAX) - back.outstanding;
             if room >= count {
                 if back.started == 0 {
-                    back.scout = Some(
+                    back.searcher = Some(
                         self.spawn(&mut back).map_err(|error| Reason::NoThread(error.kind()))?,
                     );
                 }
@@ -169,9 +169,9 @@ impl Scheduler {
 
     /// Runs jobs on the thread of worker `index`, until it is to exit. No panic in a job ends it.
     fn work(self: &Arc<Self>, index: usize) {
-        let seat = Arc::new(Seat { index, bell: Condvar::new() });
+        let parker = Arc::new(Parker { index, condvar: Condvar::new() });
         let mut role = Role::New;
-        while let Some(job) = self.next(&seat, role) {
+        while let Some(job) = self.next(&parker, role) {
             run_contained(|| job.run());
             role = Role::Busy;
         }
@@ -179,7 +179,7 @@ impl Scheduler {
 
     /// A worker's next job, for which it may sleep. `None` tells it to exit.
     #[inline]
-    fn next(self: &Arc<Self>, seat: &Arc<Seat>, role: Role) -> Option<Job> {
+    fn next(self: &Arc<Self>, parker: &Arc<Parker>, role: Role) -> Option<Job> {
         let mut front = self.front();
         // A busy worker is not watching the queue, so it owes nobody a wake-up.
         if role == Role::Busy
@@ -195,41 +195,39 @@ impl Scheduler {
         }
         let mut may_linger = self.spin && role == Role::Busy;
         loop {
-            back.scout.take_if(|scout| *scout == seat.index);
+            back.searcher.take_if(|searcher| *searcher == parker.index);
             if front.jobs.is_empty() {
                 mem::swap(&mut front.jobs, &mut back.jobs);
             }
             if let Some(job) = front.jobs.pop_front() {
                 front.busy += 1;
-                back.linger.caught(seat.index);
+                back.linger.caught(parker.index);
                 let tasks_remain = !front.jobs.is_empty() || !back.jobs.is_empty();
                 drop(front);
-                if tasks_remain && back.scout.is_none() && !back.linger.is_on() {
-                    self.call_scout(back);
+                if tasks_remain && back.searcher.is_none() && !back.linger.is_on() {
+                    self.wake_searcher(back);
                 }
                 return Some(job);
             }
             if back.terminated {
-                back.alive.remove(&seat.index);
+                back.alive.remove(&parker.index);
                 self.announce_if_stopped(&back);
                 return None;
             }
             if mem::take(&mut may_linger) {
-                back.linger.offer(seat.index, self.settings.linger);
+                back.linger.offer(parker.index, self.settings.linger);
             }
-            if back.linger.goes_on(seat.index) {
+            if back.linger.goes_on(parker.index) {
                 drop((back, front));
                 sync::pause();
             } else {
                 front.jobs.shrink_to(RETAINED_SLOTS);
                 back.jobs.shrink_to(RETAINED_SLOTS);
                 drop(front);
-                back.idle.push(Arc::clone(seat));
-                drop(
-                    seat.bell.wait_while(back, |back| {
-                        back.scout != Some(seat.index) && !back.terminated
-                    }),
-                );
+                back.idle.push(Arc::clone(parker));
+                drop(parker.condvar.wait_while(back, |back| {
+                    back.searcher != Some(parker.index) && !back.terminated
+                }));
             }
             front = self.front();
             back = self.back();
@@ -281,15 +279,15 @@ impl Scheduler {
 
     /// Wakes the most recently idle worker, or else starts one if the pool may grow.
     #[inline]
-    fn call_scout(self: &Arc<Self>, mut back: MutexGuard<'_, Back>) {
-        if let Some(seat) = back.idle.pop() {
-            back.scout = Some(seat.index);
+    fn wake_searcher(self: &Arc<Self>, mut back: MutexGuard<'_, Back>) {
+        if let Some(parker) = back.idle.pop() {
+            back.searcher = Some(parker.index);
             // Unlock first, or the worker may wake only to block on the lock.
             drop(back);
-            seat.bell.notify_one();
+            parker.condvar.notify_one();
         } else if self.settings.on_demand && Some(back.started) < self.settings.threads {
             // On failure the existing workers get to the task, and the next post tries again.
-            back.scout = self.spawn(&mut back).ok();
+            back.searcher = self.spawn(&mut back).ok();
         }
     }
 
@@ -313,8 +311,8 @@ impl Scheduler {
 
     fn close(&self, back: &mut Back) {
         back.terminated = true;
-        for seat in back.idle.drain(..) {
-            seat.bell.notify_one();
+        for parker in back.idle.drain(..) {
+            parker.condvar.notify_one();
         }
         self.room.notify_all();
         self.announce_if_stopped(back);

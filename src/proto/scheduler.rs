@@ -46,15 +46,20 @@ impl<Id: Copy + Ord, T> Scheduler<Id, T> {
         self.order.insert(position, place);
     }
 
-    /// Lets the others of its urgency go first.
-    pub fn end_turn(&mut self, position: usize) {
+    /// Lets the others of its urgency go first. Returns whether that put any of them before `position`.
+    pub fn rotate(&mut self, position: usize) -> bool {
         let Priority { urgency, is_incremental } = self.order[position].priority;
         let (start, end) =
             (self.order.partition_point(|it| it.priority.urgency < urgency), self.end_of(urgency));
-        match is_incremental {
-            true => self.order[position..end].rotate_left(1),
-            false => self.order[start..end].sort_by_key(|it| !it.priority.is_incremental),
+        if is_incremental {
+            self.order[position..end].rotate_left(1);
+            return false;
         }
+        let (group, goes_later) =
+            (&mut self.order[start..end], |it: &Place<Id>| !it.priority.is_incremental);
+        let was_sorted = group.is_sorted_by_key(goes_later);
+        group.sort_by_key(goes_later);
+        !was_sorted && position > start
     }
 
     pub fn position(&self, id: Id) -> Option<usize> {
@@ -114,7 +119,7 @@ mod tests {
             if *left == 0 {
                 _ = scheduler.remove(0)
             } else {
-                scheduler.end_turn(0)
+                _ = scheduler.rotate(0)
             }
             Some(id)
         };
@@ -130,6 +135,14 @@ mod tests {
     #[test]
     fn neither_kind_starves_the_other() {
         assert_eq!(frames(scheduler(&[('a', ""), ('b', ""), ('c', "i")])), "acabcb");
+    }
+
+    #[test]
+    fn a_driver_hears_when_a_stream_has_moved_behind_its_back() {
+        let mut scheduler = scheduler(&[('a', ""), ('b', ""), ('c', "i")]);
+        assert!(scheduler.rotate(1));
+        assert_eq!(scheduler.position('c'), Some(0));
+        assert!(!scheduler.rotate(2));
     }
 
     #[test]

@@ -159,7 +159,7 @@ impl<'a> Fields<'a> {
     fn of_site(config: &'a config::Site) -> Self {
         let mut fields = Self::default();
         config.headers.iter().for_each(|(name, _)| drop(fields.take(name)));
-        // A name given twice is sent twice, as `Transport` may be.
+        // A name given twice is sent twice, as `Link` may be.
         let given = config.headers.iter().filter(|(_, value)| !value.is_empty());
         fields.0.extend(given.map(|(name, value)| (name.as_str(), value.into())));
         fields

@@ -11,12 +11,6 @@ pub fn spawn(name: String, run: impl FnOnce() + Send + 'static) -> io::Result<()
     thread::Builder::new().name(name).stack_size(STACK_SIZE).spawn(run).map(drop)
 }
 
-/// Stops the calling thread from preempting others when it wakes. A sandbox may refuse, which costs only speed.
-pub fn schedule_as_batch() {
-    // SAFETY: all zeroes is a valid `sched_param`, and it outlives the call.
-    unsafe { libc::sched_setscheduler(0, libc::SCHED_BATCH, &std::mem::zeroed()) };
-}
-
 /// Counters that take no memory until they are written to.
 pub fn zeroed_counters(count: usize) -> Box<[AtomicU64]> {
     // SAFETY: all zeroes is a valid `AtomicU64`.

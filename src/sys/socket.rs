@@ -6,6 +6,7 @@ use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::retry_on_intr;
 use rustix::ioctl::{Getter, Opcode, ioctl};
 use rustix::net::{RecvFlags, SendAncillaryBuffer, SendFlags};
@@ -33,6 +34,9 @@ pub trait Stream: Send + Sync {
 
     /// How much the peer has not acknowledged.
     fn queued(&self) -> usize;
+
+    /// How long ago the kernel last had room to send data to the peer, if it says.
+    fn since_last_data_sent(&self) -> Option<Duration>;
 
     /// False only if the peer is certainly not on this machine.
     fn may_be_local(&self) -> bool;
@@ -81,23 +85,37 @@ impl Stream for Socket {
         queued.map_or(0, |count| count as usize)
     }
 
+    fn since_last_data_sent(&self) -> Option<Duration> {
+        tcp_info(self).map(|info| Duration::from_millis(info[LAST_DATA_SENT].into()))
+    }
+
     fn may_be_local(&self) -> bool {
         // A container on this machine has an address of its own, but a round trip of microseconds.
         let peer = self.peer_addr().ok().and_then(|peer| peer.as_socket());
         peer.is_none_or(|peer| peer.ip().to_canonical().is_loopback())
-            || least_round_trip(self) < Duration::from_millis(1)
+            // It is all ones until the first sample.
+            || tcp_info(self).is_none_or(|info| matches!(info[MIN_RTT], ..1000 | u32::MAX))
     }
 }
 
-/// Zero if the kernel does not say.
-fn least_round_trip(socket: &Socket) -> Duration {
-    // `struct tcp_info` up to `tcpi_min_rtt`, which not every libc declares.
-    let mut info = [0u32; 38];
+/// Words of `struct tcp_info`, which not every libc declares in full.
+const LAST_DATA_SENT: usize = 11;
+const MIN_RTT: usize = 37;
+
+fn tcp_info(socket: &Socket) -> Option<[u32; MIN_RTT + 1]> {
+    let mut info = [0; MIN_RTT + 1];
     let (value, mut size) = (info.as_mut_ptr().cast(), size_of_val(&info) as libc::socklen_t);
     // SAFETY: `value` points at `size` bytes that outlive the call.
-    unsafe { libc::getsockopt(socket.fd(), libc::IPPROTO_TCP, libc::TCP_INFO, value, &mut size) };
-    // It is all ones until the first sample.
-    Duration::from_micros(if info[37] == u32::MAX { 0 } else { info[37].into() })
+    let status = unsafe {
+        libc::getsockopt(socket.fd(), libc::IPPROTO_TCP, libc::TCP_INFO, value, &mut size)
+    };
+    (status == 0).then_some(info)
+}
+
+/// Whether a connection waits in a listener's backlog.
+pub fn has_backlog(listener: &Socket) -> bool {
+    let mut fds = [PollFd::new(listener, PollFlags::IN)];
+    rustix::event::poll(&mut fds, Some(&Timespec::default())) != Ok(0)
 }
 
 /// Has the kernel keep a new connection to itself until it has sent something, for up to a second.
@@ -123,6 +141,8 @@ pub fn inherited_sockets() -> io::Result<Vec<(OwnedFd, String)>> {
 
 #[cfg(all(test, target_env = "gnu"))]
 #[test]
-fn the_least_round_trip_is_read_from_its_own_field() {
-    assert_eq!(std::mem::offset_of!(libc::tcp_info, tcpi_min_rtt), 37 * size_of::<u32>());
+fn tcp_info_is_read_from_the_right_fields() {
+    use std::mem::offset_of;
+    assert_eq!(offset_of!(libc::tcp_info, tcpi_last_data_sent), LAST_DATA_SENT * size_of::<u32>());
+    assert_eq!(offset_of!(libc::tcp_info, tcpi_min_rtt), MIN_RTT * size_of::<u32>());
 }

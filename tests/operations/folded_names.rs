@@ -15,7 +15,8 @@ fn fold(name: &str) -> String {
 /// Serves such storage as its root, with and without the cache.
 fn on_folding_storage(inodes: Inodes, case: impl Fn(&Server)) {
     let rule = |prefix| format!("[[auth]]\nprefix = '{prefix}'\nhtpasswd = 'root/users'\n");
-    let rules = ["/private", "/docs/secret", "/café", "/page.html", "/Mixed"].map(rule).concat();
+    let rules =
+        ["/private", "/docs/secret", "/café", "/page.html", "/Mixed", "/wiki"].map(rule).concat();
     for cache_size in ["16MiB", "0"] {
         let setup = Setup::new().config(&rules);
         let storage = FaultyFs::mount(setup.root.path());
@@ -29,6 +30,7 @@ fn on_folding_storage(inodes: Inodes, case: impl Fn(&Server)) {
             "café/a.txt",
             "page.html",
             "mixed/a.txt",
+            "inner/a.txt",
         ] {
             storage.put(name, SECRET);
         }
@@ -37,7 +39,8 @@ fn on_folding_storage(inodes: Inodes, case: impl Fn(&Server)) {
         setup.home.link("links/file", "../root/PRIVATE/a.txt").link("links/dir", "../root/Private");
         setup.home.append(
             "config.toml",
-            "[[mount]]\nprefix = '/links'\nroot = 'links'\nsymlinks = 'any'",
+            "[[mount]]\nprefix = '/links'\nroot = 'links'\nsymlinks = 'any'\n\
+             [[mount]]\nprefix = '/wiki'\nroot = 'root/inner'",
         );
         case(
             &setup.clone().args(["--cache-size", cache_size, "--listing", "--clean-urls"]).start(),
@@ -65,6 +68,8 @@ fn no_spelling_gets_round_a_password(server: &Server) {
         "/PAGE.HTML",
         "/Page",
         "/mixed/a.txt",
+        "/inner/a.txt",
+        "/INNER/a.txt",
         "/links/file",
         "/links/dir/a.txt",
         "/links/dir/",

@@ -2,8 +2,7 @@
 
 use std::process::Command;
 
-use crate::kit::{Usage, failing_call};
-use crate::kit::{old_content, old_file};
+use crate::kit::{Usage, old_content, old_file};
 use crate::support::{KIB, Process, Protocol, Request, Setup, noise, wait_until};
 
 #[test]

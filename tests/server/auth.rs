@@ -240,6 +240,7 @@ fn a_file_named_like_an_inner_realm_belongs_to_the_outer_one() {
         |setup| team_with_guests(setup).args(["--clean-urls"]),
         |way| {
             way.send(&Request::get("/team/guest/a.txt").login("guest:guest")).serves(TEN);
+            way.send(&Request::get("/team/guest").login("guest:guest")).has_status(301);
             for extension in ["gz", "br", "zst", "html", "html.gz"] {
                 let name = format!("team/guest.{extension}");
                 way.root.write(&name, SECRET);

@@ -124,7 +124,7 @@ const LENGTHENING: [Change; 3] = [
 ];
 
 /// Rewrites that pass for harmless changes, or of which the file's directory hears nothing.
-const DISGUISED: [Change; 5] = [
+const DISGUISED: [Change; 6] = [
     ("a patch and touch", |dir| {
         patch(dir, "a.bin");
         shell(dir, "touch a.bin");
@@ -139,6 +139,10 @@ const DISGUISED: [Change; 5] = [
         shell(dir, "rm -r elsewhere; touch a.bin");
     }),
     ("a patch after a rename", |dir| patch(dir.rename("a.bin", "moved"), "moved")),
+    ("chmod and mmap", |dir| {
+        dir.chmod("a.bin", 0o600);
+        Mapping::of(dir.join("a.bin")).write(length(dir) - 54_321, b"new");
+    }),
     ("mmap and chmod", |dir| {
         Mapping::of(dir.join("a.bin")).write(length(dir) - 54_321, b"new");
         dir.chmod("a.bin", 0o600);

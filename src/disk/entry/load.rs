@@ -132,8 +132,8 @@ impl Loader<'_> {
         let recent_for = if is_log { RECENT_FOR_A_LOG } else { WRITEBACK_TIME };
         let recent = recent_for.checked_sub(read::age(&stat)).map(|left| {
             let patience = PATIENCE[usize::from(is_log && self.permit.file_system().is_local())];
-            let last_block = proof::last_block_hash(file, stat.len);
-            Recent { until: self.now + left, patience, last_block, digests: OnceLock::new() }
+            let ends = proof::hash_of_ends(file, stat.len);
+            Recent { until: self.now + left, patience, ends, digests: OnceLock::new() }
         });
         let sample = match read::exactly(file, 0..BLOCK as u64) {
             Err(_) if read::settled_stat(file)? != stat => return Err(keeps_changing()),
@@ -141,7 +141,9 @@ impl Loader<'_> {
         };
         // The sample may end inside a character.
         let is_utf8 = str::from_utf8(&sample).err().is_none_or(|error| error.error_len().is_none());
-        Ok((stat, Proof::Metadata { accepted: Mutex::new((stat, counts)), recent }, is_utf8))
+        let times_show_writes = recent.is_none() && self.permit.file_system() != FileSystem::Memory;
+        let accepted = Mutex::new((stat, counts));
+        Ok((stat, Proof::Metadata { accepted, times_show_writes, recent }, is_utf8))
     }
 
     fn revision(&self, stat: FileStat, slot: Option<Slot>) -> Revision {

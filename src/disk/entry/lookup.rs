@@ -10,7 +10,7 @@ use super::list;
 use super::load::Loaded;
 use super::search::{Lookup, Purpose, Search};
 use super::storage::Storage;
-use crate::cache::changes::Slot;
+use crate::cache::changes::{Dependencies, Slot};
 use crate::cache::entry::{Absence, Answer, Entry, Found, Resolution};
 use crate::cache::freshness;
 use crate::cache::key::Kind;
@@ -35,7 +35,7 @@ pub fn run(lookup: &Lookup, storage: &Storage, permit: &IoPermit<'_>) -> Result<
         let resolver =
             Resolver::new(shared, permit, (&lookup.query.site, path), now, max_directory_age);
         let search = Search { lookup, storage, resolver, now, open_files: Vec::new() };
-        let mut attempt = Attempt { search, directory: None, relies_on_absence: false };
+        let mut attempt = Attempt { search, directory: None, decisive_slots: None };
         let found = match attempt.find() {
             Ok(found) => Ok(found),
             Err(Stop::Absent(absence)) => Ok(Found::Nothing(absence)),
@@ -43,10 +43,12 @@ pub fn run(lookup: &Lookup, storage: &Storage, permit: &IoPermit<'_>) -> Result<
             Err(Stop::Deferred(deferred)) => return Err(deferred),
         };
         // A walk that raced a deploy can miss a file that both releases have.
-        if attempt.relies_on_absence || !matches!(found, Ok(Found::File(_))) {
-            let resolver = &attempt.search.resolver;
+        let resolver = &attempt.search.resolver;
+        let Dependencies { epoch, slots, .. } = &resolver.dependencies;
+        let is_file = matches!(found, Ok(Found::File(_)));
+        if let Some(count) = if is_file { attempt.decisive_slots } else { Some(slots.len()) } {
             storage.watcher.catch_up();
-            if !storage.watcher.changes.is_unchanged(&resolver.dependencies) {
+            if !storage.watcher.changes.is_unchanged_since(*epoch, &slots[..count]) {
                 continue;
             } else if resolver.has_unwatched_link {
                 // With no event to tell, a new walk must lead to the same place.
@@ -76,8 +78,8 @@ struct Attempt<'a> {
     search: Search<'a>,
     /// Once it has been reached.
     directory: Option<Arc<Directory>>,
-    /// Whether the answer would be another if a name that was not there had been.
-    relies_on_absence: bool,
+    /// If the answer would be another had some name been there: how many of the dependencies lead up to that name.
+    decisive_slots: Option<usize>,
 }
 
 impl Attempt<'_> {
@@ -94,7 +96,7 @@ impl Attempt<'_> {
         self.directory = Some(Arc::clone(&directory));
 
         if let Kind::Listing(view) = key.kind() {
-            self.relies_on_absence = true;
+            self.rely_on_absence();
             let page = list::page(&mut self.search, &directory, path, view)?;
             let version = Version::in_memory(page, Revision::default());
             let page = Loaded::of(version, self.search.resolver.permit.file_system());
@@ -115,7 +117,13 @@ impl Attempt<'_> {
             first @ (Ok(Found::SlashMissing) | Err(Stop::Absent(Absence::NoSuchFile)))
                 if self.search.resolver.site.config.clean_urls && key.kind() == Kind::Page =>
             {
+                let realms = self.search.resolver.realms;
                 match self.try_file(&directory, &[path, b".html"].concat()) {
+                    // The redirect to a directory is not guarded as the page would have been.
+                    Err(Stop::Absent(Absence::NoSuchFile)) if first.is_ok() => {
+                        self.search.resolver.realms = realms;
+                        first
+                    }
                     Ok(Found::SlashMissing) | Err(Stop::Absent(Absence::NoSuchFile)) => first,
                     outcome => outcome,
                 }
@@ -126,16 +134,16 @@ impl Attempt<'_> {
 
     fn try_file(&mut self, directory: &Directory, path: &[u8]) -> Result<Found, Stop> {
         let known = self.search.previous().map(|file| &*file.plain);
-        match self
-            .search
-            .load(directory, path, known)
-            .inspect_err(|_| self.relies_on_absence = true)?
-        {
+        match self.search.load(directory, path, known).inspect_err(|_| self.rely_on_absence())? {
             Some(plain) => {
                 assemble(&mut self.search, plain, path, Some(directory)).map(Found::File)
             }
             None => Ok(Found::SlashMissing),
         }
+    }
+
+    fn rely_on_absence(&mut self) {
+        self.decisive_slots = Some(self.search.resolver.dependencies.slots.len());
     }
 
     fn into_entry(self, found: Found) -> Resolution {

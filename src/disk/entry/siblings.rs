@@ -27,8 +27,9 @@ pub fn find(
         !source_realms.includes(std::mem::replace(&mut search.resolver.realms, source_realms));
     let sibling = match loaded {
         Ok(Some(sibling)) if !is_guarded_more => sibling,
-        Ok(_) | Err(Stop::Absent(_)) => return Ok(Sibling::None),
-        Err(stop) => return Err(stop),
+        Err(deferred @ Stop::Deferred(_)) => return Err(deferred),
+        // The source can be sent without it.
+        _ => return Ok(Sibling::None),
     };
 
     let (storage, pair) = (search.storage, [&source.version, &sibling.version]);

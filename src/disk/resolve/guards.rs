@@ -50,15 +50,21 @@ pub enum Listed {
     Unknown,
 }
 
-/// A name in `directory`, which is served at `urls`, as the site's realms spell it.
+/// A name in `directory`, as the site's realms spell it. `own_url` is the one by which the directory was reached.
 pub fn spell<'a>(
     site: &Site,
     permit: &IoPermit<'_>,
-    (directory, urls): (&Path, impl Iterator<Item = Vec<u8>>),
+    (directory, roots, own_url): (&Path, &[PathBuf], Option<Vec<u8>>),
     name: &'a [u8],
     listed: Listed,
 ) -> Result<Cow<'a, [u8]>, Stop> {
-    let guarded: Vec<_> = urls.flat_map(|url| guarded_names(site, url)).collect();
+    let urls = urls(site, roots, directory).chain(own_url);
+    // A realm may cover a mount whose root lies below this directory.
+    let toward_roots = roots.iter().filter(|_| !site.realms.is_empty()).filter_map(|root| {
+        Some(root.strip_prefix(directory).ok()?.iter().next()?.as_bytes().to_vec())
+    });
+    let guarded: Vec<_> =
+        urls.flat_map(|url| guarded_names(site, url)).chain(toward_roots).collect();
     // `ENV~1` is FAT's and NTFS's short form of `.env`.
     let may_be_short = name.windows(2).any(|it| it[0] == b'~' && it[1].is_ascii_digit());
     if guarded.is_empty() && !may_be_short || guarded.iter().any(|it| it == name) {

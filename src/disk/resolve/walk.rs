@@ -189,8 +189,8 @@ impl<'a> Resolver<'a> {
     ) -> Result<Cow<'n, [u8]>, Stop> {
         let site = &*self.site.config;
         let own_url = (!site.realms.is_empty()).then(|| directory.url.clone());
-        let urls = guards::urls(site, &directory.roots, &directory.real).chain(own_url);
-        let name = guards::spell(site, self.permit, (&directory.real, urls), name, listed)?;
+        let place = (&*directory.real, &*directory.roots, own_url);
+        let name = guards::spell(site, self.permit, place, name, listed)?;
         if !site.realms.is_empty() {
             self.permit.enter(&directory.real)?;
             self.guard(directory, &name, &child(&directory.real, &name));
@@ -280,10 +280,15 @@ impl<'a> Resolver<'a> {
                     is_watched = watch.is_some() && permit.file_system().is_local();
                     self.depend_on(watch, &name);
                     if let Some(roots) = roots.filter(|_| is_in_link) {
-                        let urls = guards::urls(site, roots, real);
-                        name = guards::spell(site, permit, (real, urls), &name, Listed::Unknown)?
-                            .into_owned()
-                            .into();
+                        name = guards::spell(
+                            site,
+                            permit,
+                            (real, roots, None),
+                            &name,
+                            Listed::Unknown,
+                        )?
+                        .into_owned()
+                        .into();
                     }
                     real.push(OsStr::from_bytes(&name));
                 }

@@ -31,18 +31,21 @@ pub enum Class {
     // These are capped.
     Listing,
     LongListing,
+    /// Of a file that takes long to read through.
+    LongDigest,
     Compression,
     Password,
     /// What no request waits for.
     Background,
 }
 
-const CLASSES: [Class; 8] = [
+const CLASSES: [Class; 9] = [
     Class::Revalidation,
     Class::Lookup,
     Class::Transfer,
     Class::Listing,
     Class::LongListing,
+    Class::LongDigest,
     Class::Compression,
     Class::Password,
     Class::Background,
@@ -114,7 +117,7 @@ impl Queues {
         let caps = CLASSES.map(|class| match class {
             Class::Revalidation | Class::Lookup | Class::Transfer => workers,
             Class::Listing => half,
-            Class::Compression => half.min(cores),
+            Class::LongDigest | Class::Compression => half.min(cores),
             Class::Password => half.min(cores.div_ceil(2)),
             Class::LongListing | Class::Background => 1,
         });
@@ -150,7 +153,7 @@ impl Queues {
         let awaits_memory = class == Class::LongListing
             && memory::is_tight()
             && now < queue.last_long_listing + LISTING_PATIENCE;
-        if queue.running[class as usize] >= self.caps[class as usize] || awaits_memory {
+        if self.is_at_cap(id, class) || awaits_memory {
             return None;
         } else if self.may_take_general(id) {
             return Some(Tier::General);
@@ -165,6 +168,10 @@ impl Queues {
         let kept_for_roots = usize::from(!queue.holds_root && id != COMPUTE_QUEUE);
         (self.free[Tier::Reserve as usize] > kept_for_roots && is_modest && is_prompt)
             .then_some(Tier::Reserve)
+    }
+
+    pub fn is_at_cap(&self, id: usize, class: Class) -> bool {
+        self.queues[id].running[class as usize] >= self.caps[class as usize]
     }
 
     /// A worker cannot be taken back from a mount that hangs, and a foreign mount needs many to keep up its speed. So

@@ -227,7 +227,13 @@ impl IoPermit<'_> {
         let queue = find_queue(&mut queues);
         let tier = match queues.vacate(self.worker) {
             Some(held) if held.queue == queue => held.tier,
-            Some(held) if held.tier == Tier::General && queues.may_take_general(queue) => held.tier,
+            Some(held)
+                if held.tier == Tier::General
+                    && queues.may_take_general(queue)
+                    && !queues.is_at_cap(queue, class) =>
+            {
+                held.tier
+            }
             _ => queues.admit(queue, class, now).ok_or(Deferred { queue, class })?,
         };
         queues.occupy(self.worker, Holder { queue, class, tier, since: now });

@@ -142,21 +142,7 @@ impl Connection {
         is_last: bool,
         out: &mut Vec<u8>,
     ) {
-        self.send_data_with(stream, payload.len(), is_last, out, |out| {
-            out.extend_from_slice(payload)
-        });
-    }
-
-    /// As [`Self::send_data`]. `append` adds the payload, or notes its place in `out` for a vectored write.
-    #[inline]
-    pub fn send_data_with(
-        &mut self,
-        stream: StreamId,
-        length: usize,
-        is_last: bool,
-        out: &mut Vec<u8>,
-        append: impl FnOnce(&mut Vec<u8>),
-    ) {
+        let length = payload.len();
         debug_assert!(
             self.streams.window(stream).is_none() || length <= self.window(stream).min(MAX_PAYLOAD)
         );
@@ -167,7 +153,7 @@ impl Connection {
         self.allowance.on_data_sent(length);
         let flags = if is_last { frame::END_STREAM } else { 0 };
         out.extend_from_slice(&Header { length, kind: frame::DATA, flags, stream }.to_bytes());
-        append(out);
+        out.extend_from_slice(payload);
         if is_last {
             self.finish(stream, out);
         }

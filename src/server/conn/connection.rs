@@ -86,14 +86,30 @@ impl Connection {
         }
     }
 
-    /// Since when its client has taken nothing of a response that is ready.
-    pub fn stalled_since(&self) -> Option<Moment> {
+    /// How long its client has taken nothing of a response that is ready; with `or_idle`, also how long it has been idle.
+    pub fn stalled_for(&self, now: Moment, or_idle: bool) -> Option<Duration> {
+        let Transport { socket, active_at, is_writable, queued_at_most, .. } = &self.transport;
+        // The kernel reports room only once there is a lot, so a slow client reads on long after our last write.
+        let in_socket = |since: Moment| {
+            let by_kernel = (*queued_at_most > 0).then(|| socket.since_last_data_sent()).flatten();
+            (now - since).min(by_kernel.unwrap_or(Duration::MAX))
+        };
         match &self.protocol {
-            _ if !self.transport.is_writable && !self.transport.is_lent_to_worker() => {
-                Some(self.transport.active_at)
+            _ if !is_writable && !self.transport.is_lent_to_worker() => Some(in_socket(*active_at)),
+            Protocol::Http2(http2) if http2.stalled_since().is_some() => {
+                http2.stalled_since().map(|since| now - since)
             }
-            Protocol::Http2(http2) => http2.stalled_since(),
-            _ => None,
+            _ => self.idle_since(now).filter(|_| or_idle).map(in_socket),
+        }
+    }
+
+    /// Whether closing it would cut a response.
+    pub fn is_responding(&self) -> bool {
+        match &self.protocol {
+            Protocol::Http1(http1) => http1.transaction().is_some(),
+            Protocol::Http2(http2) => http2.transactions().next().is_some(),
+            Protocol::New => false,
+            Protocol::Idle | Protocol::Lingering { .. } => self.transport.queued_at_most > 0,
         }
     }
 
@@ -202,14 +218,14 @@ impl Connection {
     }
 
     fn begin_lingering(&mut self, context: &LoopContext) -> io::Result<Next> {
-        self.say_goodbye(context.now);
+        self.send_close_notify(context.now);
         self.transport.socket.shut_down(Shutdown::Write)?;
         self.protocol = Protocol::Lingering { since: context.now };
         Ok(self.linger(context.now, true, context))
     }
 
-    fn linger(&mut self, since: Moment, has_heard: bool, context: &LoopContext) -> Next {
-        if has_heard {
+    fn linger(&mut self, since: Moment, has_input: bool, context: &LoopContext) -> Next {
+        if has_input {
             self.transport.active_at = context.now;
         }
         match (self.transport.active_at + LINGER_SILENCE)
@@ -222,7 +238,7 @@ impl Connection {
         }
     }
 
-    fn say_goodbye(&mut self, now: Moment) {
+    fn send_close_notify(&mut self, now: Moment) {
         if let Some(tls) = &mut self.transport.tls {
             tls.close();
             self.transport.flush_tls(now).ok();
@@ -233,7 +249,7 @@ impl Connection {
     pub fn close(mut self, context: &mut LoopContext) {
         // Only a clean end is announced: without close_notify, a TLS client can tell that a body was cut.
         if matches!(self.protocol, Protocol::New | Protocol::Idle) && !self.is_broken {
-            self.say_goodbye(context.now);
+            self.send_close_notify(context.now);
         }
         if self.transport.is_lent_to_worker() {
             // The worker keeps the descriptor open, perhaps for long.

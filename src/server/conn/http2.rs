@@ -42,8 +42,10 @@ pub struct Http2 {
     sent_promptly: usize,
     /// When a stream last began or moved. Pings and settings do not count.
     active_at: Moment,
-    /// Since when a response has had no window.
+    /// Since when a response has waited for window, and the connection has sent less than a full frame.
     window_shut_at: Moment,
+    /// Towards that frame.
+    trickled: usize,
     has_had_request: bool,
 }
 
@@ -74,6 +76,7 @@ impl Http2 {
             sent_promptly: 0,
             active_at: now,
             window_shut_at: Moment::NEVER,
+            trickled: 0,
             has_had_request: false,
         }
     }
@@ -86,7 +89,7 @@ impl Http2 {
         (!self.connection.has_streams() && self.blocked.is_none()).then_some(self.active_at)
     }
 
-    /// Since when it has moved nothing, if a response waits for the client's window.
+    /// Since when it has moved next to nothing, if a response waits for the client's window.
     pub fn stalled_since(&self) -> Option<Moment> {
         (self.window_shut_at != Moment::NEVER).then_some(self.window_shut_at)
     }
@@ -145,10 +148,10 @@ impl Http2 {
     }
 
     fn send(&mut self, turn: &mut Turn<'_>) -> io::Result<Next> {
-        let was_deaf = !self.wants_input();
+        let was_not_reading = !self.wants_input();
         if self.blocked.is_some() && !self.flush(turn)? {
             return turn.blocked();
-        } else if was_deaf && turn.transport.is_readable() {
+        } else if was_not_reading && turn.transport.is_readable() {
             return Ok(Next::Again);
         }
         let (heads_due, mut budget) = (self.send_heads(turn), TURN_BYTES);
@@ -266,11 +269,14 @@ impl Http2 {
                     );
                     transaction.on_sent(length);
                     turn.transport.pace(length, pace);
-                    (self.active_at, self.window_shut_at) = (now, Moment::NEVER);
+                    (self.active_at, self.trickled) = (now, self.trickled + length);
+                    if self.trickled >= MAX_PAYLOAD {
+                        (self.window_shut_at, self.trickled) = (Moment::NEVER, 0);
+                    }
                     if !(is_last && ends_piece) {
                         // A chunk that was read goes out in one turn, or every stream would come to hold one.
-                        if !transaction.holds_chunk() {
-                            self.streams.end_turn(position);
+                        if !transaction.holds_chunk() && self.streams.rotate(position) {
+                            (position, read_ahead) = (0, 0);
                         }
                         continue;
                     }

@@ -73,6 +73,10 @@ impl Stream for Wire {
         0
     }
 
+    fn since_last_data_sent(&self) -> Option<Duration> {
+        None
+    }
+
     fn may_be_local(&self) -> bool {
         true
     }
@@ -253,6 +257,31 @@ fn a_client_that_leaves_before_its_answer_is_logged_as_499_over_either_protocol(
         bench.turn(request);
         assert_eq!(bench.close(), logged(version, 499, 0));
     }
+}
+
+#[test]
+fn a_stream_that_is_reset_before_its_head_is_logged_as_499_in_either_format() {
+    for (format, expected) in [("combined", "\" 499 0 "), ("json", "\"status\":499,\"bytes\":0,")] {
+        let (mut bench, mut input) = (Bench::new(&["--log-format", format]), http2_request(0));
+        // A hidden name is refused with no trip to a worker.
+        let name = input.windows(4).position(|it| it == b"file").unwrap();
+        input[name] = b'.';
+        frame::write(&mut input, frame::RST_STREAM, 0, StreamId(1), &[0, 0, 0, 8]);
+        bench.turn(&input);
+        let line = bench.close().remove(0);
+        assert!(line.contains(expected), "{line}");
+    }
+}
+
+#[test]
+fn a_client_that_grants_a_byte_at_a_time_counts_as_stalled() {
+    let (mut bench, mut grant) = (Bench::new(&[]), Vec::new());
+    frame::write(&mut grant, frame::WINDOW_UPDATE, 0, StreamId(1), &[0, 0, 0, 1]);
+    bench.ask(&http2_request(1));
+    bench.turn_at(seconds(5));
+    bench.turn(&grant);
+    assert_eq!(bench.frames().iter().filter(|(kind, _)| *kind == frame::DATA).count(), 2);
+    assert_eq!(bench.connection.stalled_for(bench.context.now, false), Some(seconds(5)));
 }
 
 #[test]

@@ -191,8 +191,6 @@ fn prepare(
             if role != Role::Tls || budget.is_low() {
                 socket.set_tcp_notsent_lowat(budget.max_unsent())?;
             }
-            // One wake-up then brings both the connection and its request.
-            sys::socket::defer_accept(&socket, role != Role::Admin);
             format!("{verb} on {scheme}://{address}/")
         }
         None => format!(

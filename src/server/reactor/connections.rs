@@ -161,23 +161,29 @@ impl Connections {
         self.measured > self.max_memory / 8 * 7
     }
 
-    /// Whether they hold more than their share, though nothing new was let in.
+    /// Whether they hold their whole share, so that no more are let in.
+    pub fn are_at_budget(&self) -> bool {
+        self.measured > self.max_memory
+    }
+
+    /// Whether they have grown well past their share.
     pub fn are_over_budget(&self) -> bool {
         self.measured > self.max_memory / 8 * 9
     }
 
     /// The public connections that only wait for their clients, and have for long. The longest is last.
     pub fn stalled(&self, now: Moment, or_idle: bool) -> Vec<usize> {
-        let since =
-            |it: &Connection| it.stalled_since().or_else(|| it.idle_since(now).filter(|_| or_idle));
-        let waiting =
-            self.removable().filter_map(|(slot, it)| Some((now - since(&it.connection)?, slot)));
+        let waiting = self
+            .removable()
+            .filter_map(|(slot, it)| Some((it.connection.stalled_for(now, or_idle)?, slot)));
         sorted(waiting.filter(|&(wait, _)| wait >= STALLED_AFTER))
     }
 
-    /// The public connections, the one that holds the most last.
+    /// The public connections, the first to go last: those with no response under way, and then the largest.
     pub fn by_memory(&self) -> Vec<usize> {
-        sorted(self.removable().map(|(slot, it)| (it.memory, slot)))
+        sorted(
+            self.removable().map(|(slot, it)| ((!it.connection.is_responding(), it.memory), slot)),
+        )
     }
 
     fn removable(&self) -> impl Iterator<Item = (usize, &Slot)> {

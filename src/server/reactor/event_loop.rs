@@ -13,7 +13,9 @@ use std::time::Duration;
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Token};
 
+use super::acceptor::{Acceptor, Backlog};
 use super::admission::{self, Admission, Incoming, Listener};
+use super::coalescing::{Coalescing, PAUSE};
 use super::connections::{Connections, Slot};
 use super::mailbox::{MAILBOX, Mailbox, Message};
 use super::timers::{Timer, Timers};
@@ -88,10 +90,11 @@ struct EventLoop {
     context: LoopContext,
     connections: Connections,
     /// `None` once closed.
-    listeners: Vec<Option<(Listener, Backlog)>>,
+    acceptors: Vec<Option<Acceptor>>,
     timers: Timers,
     timer_fd: TimerFd,
     timer_fd_set_for: Moment,
+    coalescing: Coalescing,
     is_aborted: bool,
     /// The workers' count of shortages when room was last made, and when that may next be done.
     reclaimed: (u64, Moment),
@@ -99,14 +102,6 @@ struct EventLoop {
     input: Box<[u8]>,
     readers: Vec<(usize, Range<usize>)>,
     scratch: Scratch,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Backlog {
-    Empty,
-    Ready,
-    /// Until [`Timer::Accept`].
-    NoRoom,
 }
 
 impl EventLoop {
@@ -148,13 +143,11 @@ impl EventLoop {
             poll,
             context,
             connections,
-            listeners: listeners
-                .into_iter()
-                .map(|listener| Some((listener, Backlog::Empty)))
-                .collect(),
+            acceptors: listeners.into_iter().map(Acceptor::new).map(Some).collect(),
             timers: Timers::default(),
             timer_fd,
             timer_fd_set_for: Moment::NEVER,
+            coalescing: Coalescing::default(),
             is_aborted: false,
             reclaimed: Default::default(),
             input: vec![0; READ_AHEAD].into(),
@@ -200,9 +193,9 @@ impl EventLoop {
                 CHANGES => self.context.shared.workers.watcher().catch_up(),
                 MOUNTS => self.context.shared.workers.scheduler.mounts_changed(),
                 TIMER => self.timer_fd_set_for = Moment::NEVER,
-                Token(listener) => self.listeners[listener - FIRST_LISTENER]
+                Token(listener) => self.acceptors[listener - FIRST_LISTENER]
                     .iter_mut()
-                    .for_each(|it| it.1 = Backlog::Ready),
+                    .for_each(|it| it.backlog = Backlog::Ready),
             }
         }
         // Only now may slots be freed and reused: the events named them as they were.
@@ -225,10 +218,10 @@ impl EventLoop {
             }
             Message::Drain => {
                 // What is in the backlog has been promised an answer.
-                for index in 0..self.listeners.len() {
+                for index in 0..self.acceptors.len() {
                     self.accept_from(index, 64 * ACCEPTS_PER_TURN);
-                    if let Some((listener, _)) =
-                        self.listeners[index].take_if(|it| it.0.service != Service::Admin)
+                    if let Some(Acceptor { listener, .. }) =
+                        self.acceptors[index].take_if(|it| it.listener.service != Service::Admin)
                     {
                         self.poll
                             .registry()
@@ -247,9 +240,12 @@ impl EventLoop {
         while let Some(timer) = self.timers.pop_expired(self.context.now) {
             match timer {
                 Timer::Accept => {
-                    let paused =
-                        self.listeners.iter_mut().flatten().filter(|it| it.1 == Backlog::NoRoom);
-                    paused.for_each(|it| it.1 = Backlog::Ready);
+                    let paused = self
+                        .acceptors
+                        .iter_mut()
+                        .flatten()
+                        .filter(|it| it.backlog == Backlog::NoRoom);
+                    paused.for_each(|it| it.backlog = Backlog::Ready);
                 }
                 Timer::Connection(slot) => {
                     self.connections[slot].connection.on_timeout();
@@ -262,10 +258,10 @@ impl EventLoop {
     }
 
     fn accept(&mut self) {
-        for index in 0..self.listeners.len() {
-            if matches!(self.listeners[index], Some((_, Backlog::Ready))) {
+        for index in 0..self.acceptors.len() {
+            if matches!(self.acceptors[index], Some(Acceptor { backlog: Backlog::Ready, .. })) {
                 let backlog = self.accept_from(index, ACCEPTS_PER_TURN);
-                self.listeners[index].iter_mut().for_each(|it| it.1 = backlog);
+                self.acceptors[index].iter_mut().for_each(|it| it.backlog = backlog);
                 if backlog == Backlog::NoRoom {
                     self.timers.set(Timer::Accept, self.context.now + ACCEPT_RETRY);
                 }
@@ -276,20 +272,22 @@ impl EventLoop {
     fn accept_from(&mut self, index: usize, limit: usize) -> Backlog {
         let (now, own_loop) = (self.context.now, self.context.loop_index);
         for _ in 0..limit {
-            let Some((listener, _)) = &self.listeners[index] else { break };
+            let Some(Acceptor { listener, .. }) = &self.acceptors[index] else { break };
             let (admission, service) = (&self.reactors.admission, listener.service);
             let is_full = admission.is_full(service, self.context.config())
-                || service != Service::Admin && self.connections.are_over_budget();
+                || service != Service::Admin && self.connections.are_at_budget();
             let evicted = is_full.then(|| self.connections.longest_idle(service, now));
             if evicted == Some(None) {
+                if !sys::socket::has_backlog(&listener.socket) {
+                    return Backlog::Empty;
+                }
                 let message =
                     "connections are waiting, since all places are busy; see --max-connections";
                 events::warn_sparingly(Topic::Accept, format_args!("{message}"));
                 // Only an explicit limit is a reason to keep stalled clients.
-                self.context
-                    .shared
-                    .workers
-                    .note_shortage(self.context.config().max_connections.is_none());
+                if service != Service::Admin && self.context.config().max_connections.is_none() {
+                    self.context.shared.workers.note_shortage();
+                }
                 return Backlog::NoRoom;
             }
             // Once the server is stopping, another loop may have ended.
@@ -301,10 +299,13 @@ impl EventLoop {
                         false => self.reactors.mailboxes[chosen].send(Message::Adopt(incoming)),
                     }
                     evicted.flatten().into_iter().for_each(|slot| self.close(slot));
+                    self.acceptors[index].iter_mut().for_each(|it| it.on_accepted(now));
                 }
                 Ok(None) => {}
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Backlog::Empty,
                 Err(error) if admission::was_the_connections_own(&error) => {}
+                // The kernel reports a lack of descriptors before it looks for a connection.
+                Err(_) if !sys::socket::has_backlog(&listener.socket) => return Backlog::Empty,
                 Err(error) => {
                     events::warn_sparingly(
                         Topic::Accept,
@@ -315,7 +316,9 @@ impl EventLoop {
                     match self.connections.longest_idle(service, now).filter(|_| lacks_descriptor) {
                         Some(slot) => self.close(slot),
                         None => {
-                            self.context.shared.workers.note_shortage(lacks_descriptor);
+                            if lacks_descriptor {
+                                self.context.shared.workers.note_shortage();
+                            }
                             return Backlog::NoRoom;
                         }
                     }
@@ -342,6 +345,7 @@ impl EventLoop {
                     self.connections.defer(slot);
                     continue;
                 }
+                self.coalescing.count(connection.transport.active_at);
                 match connection.transport.receive(&mut self.input[start..start + READ_SIZE]) {
                     Ok(count) => filled += count,
                     Err(_) => connection.is_broken = true,
@@ -447,12 +451,16 @@ impl EventLoop {
         self.timers.set(Timer::Context, self.context.handle_timeout());
         self.context.post_tasks();
         let due = self.timers.next_deadline();
-        let may_accept = self.listeners.iter().flatten().any(|it| it.1 == Backlog::Ready);
+        let should_pause = self.coalescing.end_turn(self.context.now);
+        let may_accept = self.acceptors.iter().flatten().any(|it| it.backlog == Backlog::Ready);
         if due <= self.context.now || may_accept || self.connections.has_ready() {
             return Ok(Some(Duration::ZERO));
         } else if due < self.timer_fd_set_for {
             self.timer_fd.set(due - Moment::now())?;
             self.timer_fd_set_for = due;
+        }
+        if should_pause {
+            std::thread::sleep(PAUSE);
         }
         Ok(None)
     }

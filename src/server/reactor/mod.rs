@@ -1,6 +1,8 @@
 //! The mio loop: accepting, the ready list, timers and completions.
 
+mod acceptor;
 mod admission;
+mod coalescing;
 mod connections;
 mod event_loop;
 mod mailbox;

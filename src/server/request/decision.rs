@@ -9,7 +9,7 @@ use super::client::subscriber;
 use super::context::LoopContext;
 use super::frontend::{CacheFrontend, Miss};
 use super::pending::{PendingTask, Wait, Waiter};
-use crate::cache::entry::Answer;
+use crate::cache::entry::{Answer, Resolution};
 use crate::cache::key::{Key, KeyRef};
 use crate::cache::open_file::Digests;
 use crate::clock::Moment;
@@ -28,25 +28,25 @@ const MAX_RESTARTS: u8 = 8;
 #[derive(Default)]
 pub struct Decision {
     /// The finished tasks for its own queries. Their answers stand even when the cache is off, or has moved on.
-    learned: SmallVec<[Wait; 1]>,
+    answered: SmallVec<[Wait; 1]>,
     /// The queries that no worker will answer, and why.
     refused: Vec<(Key, StatusCode)>,
     waiting: Option<Awaited>,
     restarts: u8,
-    pub took_trip: bool,
+    pub is_cache_miss: bool,
 }
 
 enum Awaited {
     Answer(Wait),
     /// Behind another password check of the same address.
-    Turn(Wait),
+    Predecessor(Wait),
     /// Its head is held back until then, so that what it announces is what was hashed.
     Digests(Wait, Box<Response>),
 }
 
 pub enum Progress {
     Decided(Response, Option<Arc<Digests>>),
-    /// Advance it again when it [has news](Decision::has_news), or at this time.
+    /// Advance it again when it [is ready](Decision::is_ready), or at this time.
     Pending(Moment),
     /// With no page of the site's, since that would need a worker too.
     Refused(StatusCode),
@@ -61,8 +61,8 @@ pub struct Arrival {
 }
 
 impl Decision {
-    pub fn has_news(&self) -> bool {
-        let Some(Awaited::Answer(task) | Awaited::Turn(task) | Awaited::Digests(task, _)) =
+    pub fn is_ready(&self) -> bool {
+        let Some(Awaited::Answer(task) | Awaited::Predecessor(task) | Awaited::Digests(task, _)) =
             &self.waiting
         else {
             return true;
@@ -80,7 +80,7 @@ impl Decision {
     ) -> Progress {
         let deadline = arrival.at + context.config().timeouts.disk;
         if self.waiting.is_some()
-            && let Some(progress) = self.take_news(arrival, deadline, context)
+            && let Some(progress) = self.take_result(arrival, deadline, context)
         {
             return progress;
         }
@@ -100,13 +100,13 @@ impl Decision {
     }
 
     /// `None` if the core is to run again.
-    fn take_news(
+    fn take_result(
         &mut self,
         arrival: Arrival,
         deadline: Moment,
         context: &LoopContext,
     ) -> Option<Progress> {
-        if !self.has_news() {
+        if !self.is_ready() {
             return matches!(self.waiting, Some(Awaited::Digests(..))).then(|| {
                 match context.now < deadline {
                     true => Progress::Pending(deadline),
@@ -116,9 +116,13 @@ impl Decision {
         }
         match self.waiting.take()? {
             Awaited::Answer(task) if context.frontend.may_use(&task, arrival.at) => {
-                self.learned.push(task)
+                self.answered.push(task);
+                if self.restarts < MAX_RESTARTS && self.answered.iter().any(|it| has_stale_file(it))
+                {
+                    self.restart();
+                }
             }
-            Awaited::Answer(_) | Awaited::Turn(_) => {}
+            Awaited::Answer(_) | Awaited::Predecessor(_) => {}
             Awaited::Digests(task, response) => match task.output() {
                 Some(Output::Digests(digests))
                     if digests.is_some()
@@ -129,10 +133,15 @@ impl Decision {
                 _ if self.restarts == MAX_RESTARTS => {
                     return Some(Progress::Refused(StatusCode::SERVICE_UNAVAILABLE));
                 }
-                _ => (self.learned, self.restarts) = (SmallVec::new(), self.restarts + 1),
+                _ => self.restart(),
             },
         }
         None
+    }
+
+    fn restart(&mut self) {
+        self.answered.clear();
+        self.restarts += 1;
     }
 
     /// Runs the core until it has a response, or must wait; then the error is the time to wait until.
@@ -171,15 +180,18 @@ impl Decision {
                 self.refused.push((key, StatusCode::SERVICE_UNAVAILABLE));
                 continue;
             };
-            let waiting =
-                if is_about(&task, key.borrowed()) { Awaited::Answer } else { Awaited::Turn };
-            (self.waiting, self.took_trip) = (Some(waiting(task)), true);
+            let waiting = if is_about(&task, key.borrowed()) {
+                Awaited::Answer
+            } else {
+                Awaited::Predecessor
+            };
+            (self.waiting, self.is_cache_miss) = (Some(waiting(task)), true);
             return Err(ask_again_at.min(deadline));
         }
     }
 
     fn own_answer(&self, key: KeyRef<'_>) -> Option<Answer> {
-        match self.learned.iter().find(|task| is_about(task, key)).and_then(|task| task.output()) {
+        match self.answered.iter().find(|task| is_about(task, key)).and_then(|task| task.output()) {
             Some(Output::Answer(answer)) => Some(answer.clone()),
             Some(_) => Some(Err(StatusCode::INTERNAL_SERVER_ERROR)),
             None => self
@@ -189,6 +201,11 @@ impl Decision {
                 .map(|&(_, status)| Err(status)),
         }
     }
+}
+
+fn has_stale_file(task: &PendingTask) -> bool {
+    matches!(task.output(), Some(Output::Answer(Ok(Resolution::Entry(_, files))))
+        if files.iter().any(|file| file.is_stale()))
 }
 
 fn is_about(task: &PendingTask, key: KeyRef<'_>) -> bool {

@@ -121,7 +121,7 @@ impl Transaction {
         let host = is_public.then(|| request.map_or(&b""[..], |it| it.host));
         let response = refusal(rejected.status, host, context).fitted_to(rejected.is_head);
         let facts =
-            Facts { request, response: &response, client: client.address, took_trip: false };
+            Facts { request, response: &response, client: client.address, is_cache_miss: false };
         let record = is_public.then(|| LogRecord::new(facts, context.now, context));
         Self(State::Sending(Sending::new(response, record)))
     }
@@ -130,7 +130,7 @@ impl Transaction {
     pub fn poll(&mut self, waiter: Waiter<'_>, context: &mut LoopContext) -> Step<'_> {
         if let State::Deciding(deciding) = &mut self.0 {
             let Deciding { request, arrival, decision, until } = &mut **deciding;
-            if decision.has_news() || context.now >= *until {
+            if decision.is_ready() || context.now >= *until {
                 match request.with(|request| decide(decision, request, *arrival, waiter, context)) {
                     Ok(sending) => self.0 = State::Sending(sending),
                     Err(later) => *until = later,
@@ -212,18 +212,29 @@ impl Transaction {
     /// Counts and logs the response, whole or not.
     #[inline]
     pub fn finish(self, context: &mut LoopContext) {
+        let abandoned =
+            || StatusCode::from_u16(CLIENT_CLOSED_REQUEST).expect("it has three digits");
         let (status, record, body_bytes) = match self.0 {
-            State::Sending(Sending { response, record, body_bytes, .. }) => {
-                (response.status, record, body_bytes)
+            State::Sending(Sending {
+                has_sent_head: true, response, record, body_bytes, ..
+            }) => (response.status, record, body_bytes),
+            State::Sending(Sending { mut record, .. }) => {
+                let line = record.as_mut().and_then(|it| it.line.as_mut());
+                line.into_iter().for_each(|line| line.set_status(abandoned()));
+                (abandoned(), record, 0)
             }
             State::Deciding(deciding) => {
-                let status =
-                    StatusCode::from_u16(CLIENT_CLOSED_REQUEST).expect("it has three digits");
+                let status = abandoned();
                 let (response, Arrival { at, peer, .. }) =
                     (&Response::new(status, Default::default()), deciding.arrival);
                 let record = deciding.request.with(|request| {
                     LogRecord::new(
-                        Facts { request: Some(request), response, client: peer, took_trip: true },
+                        Facts {
+                            request: Some(request),
+                            response,
+                            client: peer,
+                            is_cache_miss: true,
+                        },
                         at,
                         context,
                     )
@@ -269,8 +280,8 @@ fn decide(
         Progress::Decided(response, digests) => (response, digests),
         Progress::Refused(status) => (refused(status, context), None),
     };
-    let (counters, took_trip) = (context.counters(), decision.took_trip);
-    if took_trip { &counters.cache_misses } else { &counters.cache_hits }.add(1);
+    let (counters, is_cache_miss) = (context.counters(), decision.is_cache_miss);
+    if is_cache_miss { &counters.cache_misses } else { &counters.cache_hits }.add(1);
     if !response.reason.is_empty() {
         let target = Escaped(request.target.as_bytes());
         events::debug(format_args!(
@@ -280,7 +291,7 @@ fn decide(
         ));
     }
     let facts =
-        Facts { request: Some(request), response: &response, client: arrival.peer, took_trip };
+        Facts { request: Some(request), response: &response, client: arrival.peer, is_cache_miss };
     let record = LogRecord::new(facts, arrival.at, context);
     Ok(Sending {
         download: Download { digests, task: None },
