@@ -66,6 +66,10 @@ impl<Id: Copy + Ord, T> Scheduler<Id, T> {
         self.order.iter().position(|it| it.id == id)
     }
 
+    pub fn urgency(&self, position: usize) -> Option<u8> {
+        self.order.get(position).map(|it| it.priority.urgency)
+    }
+
     pub fn get_mut(&mut self, position: usize) -> Option<(Id, &mut T)> {
         self.order.get(position).map(|it| (it.id, &mut self.streams[it.key]))
     }

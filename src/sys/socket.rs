@@ -32,6 +32,9 @@ pub trait Stream: Send + Sync {
     /// The socket counts as full while this much is unsent.
     fn limit_unsent(&self, bytes: u32);
 
+    /// Whether it polls as writable. If not, an event will say when it does.
+    fn has_room(&self) -> bool;
+
     /// How much the peer has not acknowledged.
     fn queued(&self) -> usize;
 
@@ -78,6 +81,10 @@ impl Stream for Socket {
         self.set_tcp_notsent_lowat(bytes).ok();
     }
 
+    fn has_room(&self) -> bool {
+        is_ready(self, PollFlags::OUT)
+    }
+
     fn queued(&self) -> usize {
         // SAFETY: SIOCOUTQ, which is TIOCOUTQ, writes one `int` (tcp(7)).
         let queued =
@@ -114,8 +121,11 @@ fn tcp_info(socket: &Socket) -> Option<[u32; MIN_RTT + 1]> {
 
 /// Whether a connection waits in a listener's backlog.
 pub fn has_backlog(listener: &Socket) -> bool {
-    let mut fds = [PollFd::new(listener, PollFlags::IN)];
-    rustix::event::poll(&mut fds, Some(&Timespec::default())) != Ok(0)
+    is_ready(listener, PollFlags::IN)
+}
+
+fn is_ready(socket: &Socket, flags: PollFlags) -> bool {
+    rustix::event::poll(&mut [PollFd::new(socket, flags)], Some(&Timespec::default())) != Ok(0)
 }
 
 /// Has the kernel keep a new connection to itself until it has sent something, for up to a second.

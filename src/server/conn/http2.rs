@@ -26,6 +26,8 @@ const MAX_TASKS: usize = 2 * MAX_STREAMS;
 const READ_AHEAD: usize = 512 << 10;
 /// A read that has taken this long is waiting for storage, and no longer counts as ahead.
 const SLOW_READ: Duration = Duration::from_millis(50);
+/// Less urgent streams wait this long for a look-up. What they queued meanwhile could cost it a round trip.
+const PROMPT_LOOKUP: Duration = Duration::from_millis(10);
 /// A link is fast once it has taken this many bytes with no wait longer than this. Then a batch is a whole packet.
 const FAST_LINK: (usize, Duration) = (256 << 10, Duration::from_millis(2));
 /// Input is taken while output is blocked, so that an urgent request can overtake; but only this much of it.
@@ -183,7 +185,12 @@ impl Http2 {
     /// Only bodies are paced, and before they are framed, so no answer to a PING waits for the rate limit.
     fn flush(&mut self, turn: &mut Turn<'_>) -> io::Result<bool> {
         let (now, length) = (turn.context.now, turn.out.len());
-        let is_flushed = turn.transport.flush(turn.out, false, Pace { now, rate: None })?;
+        let mut is_flushed = turn.transport.flush(turn.out, false, Pace { now, rate: None })?;
+        // A write that fits in the last unsent packet, of up to 64 KiB, is taken however much is unsent.
+        if is_flushed && !self.is_fast() && (length >= MAX_PAYLOAD / 2 || self.blocked.is_some()) {
+            is_flushed = turn.transport.socket.has_room();
+            turn.transport.is_writable = is_flushed;
+        }
         self.sent_promptly = self.sent_promptly.saturating_add(length - turn.out.len());
         if !is_flushed {
             self.blocked.get_or_insert(Blocked { since: now, input: 0 });
@@ -194,6 +201,10 @@ impl Http2 {
                 if now - blocked.since > FAST_LINK.1 { 0 } else { self.sent_promptly };
         }
         Ok(is_flushed)
+    }
+
+    fn is_fast(&self) -> bool {
+        self.sent_promptly >= FAST_LINK.0
     }
 
     /// Heads are small, and may be whole responses, so they wait for no body. Returns the next deadline of a decision.
@@ -229,13 +240,19 @@ impl Http2 {
     fn send_bodies(&mut self, turn: &mut Turn<'_>) -> Batch {
         let (now, pace) = (turn.context.now, turn.pace());
         let waiter = Waiter { slot: turn.slot, task_count: Some(&self.task_count) };
-        let batch_size = if self.sent_promptly >= FAST_LINK.0 { MAX_WRITE } else { MAX_PAYLOAD };
+        let batch_size = if self.is_fast() { MAX_WRITE } else { MAX_PAYLOAD };
         let read_size = (READ_AHEAD / self.streams.len().max(1)).max(MAX_WRITE);
         let (mut position, mut read_ahead, mut due, mut is_shut) = (0, 0, Moment::NEVER, false);
-        while let Some((stream, transaction)) =
-            self.streams.get_mut(position).filter(|_| !self.connection.is_closed())
+        let (is_fast, mut last_urgency) = (self.is_fast(), u8::MAX);
+        while let Some(urgency) = self.streams.urgency(position).filter(|&it| it <= last_urgency)
+            && let Some((stream, transaction)) =
+                self.streams.get_mut(position).filter(|_| !self.connection.is_closed())
         {
             if !transaction.has_sent_head() {
+                let prompt_until = transaction.deciding_since().map(|it| it + PROMPT_LOOKUP);
+                if let Some(moment) = prompt_until.filter(|&it| now < it && !is_fast) {
+                    (due, last_urgency) = (due.min(moment), urgency);
+                }
                 position += 1;
                 continue;
             }

@@ -69,6 +69,10 @@ impl Stream for Wire {
 
     fn limit_unsent(&self, _: u32) {}
 
+    fn has_room(&self) -> bool {
+        true
+    }
+
     fn queued(&self) -> usize {
         0
     }

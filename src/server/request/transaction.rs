@@ -179,6 +179,12 @@ impl Transaction {
         sending.download.fetch(&sending.response.body, limit, socket, waiter, context)
     }
 
+    /// When it arrived, if it still waits for a worker to know its response.
+    pub fn deciding_since(&self) -> Option<Moment> {
+        let State::Deciding(deciding) = &self.0 else { return None };
+        Some(deciding.arrival.at)
+    }
+
     /// When the read that it waits for was posted.
     pub fn fetching_since(&self) -> Option<Moment> {
         let State::Sending(sending) = &self.0 else { return None };
