@@ -11,7 +11,7 @@ const MIN_REST: u64 = 8 * MIB;
 /// Enough for the longest listing, or for several files to be compressed as hard as can be.
 const MAX_WORK: u64 = 768 * MIB;
 /// How far bodies may exceed the cache before files are left on disk.
-const MAX_HEADROOM: u64 = 32 * MIB;
+const MAX_HEADROOM: u64 = 24 * MIB;
 /// The part of the share for work that only the reading of files may use.
 const FOR_FILES: u64 = 3 * MIB / 2;
 /// About a second of lines at full speed.
