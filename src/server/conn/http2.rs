@@ -24,7 +24,8 @@ pub const MAX_UNSENT: u32 = 16 << 10;
 const MAX_TASKS: usize = 2 * MAX_STREAMS;
 /// How much is read from disk for the streams ahead of one before it must wait for its own turn to read.
 const READ_AHEAD: usize = 512 << 10;
-/// A read that has taken this long is waiting for storage, and no longer counts as ahead.
+/// A read that has taken this long is waiting for storage, and no longer counts as ahead. A busy pool looks the same, so
+/// the reads that pass many such are small, and are given longer.
 const SLOW_READ: Duration = Duration::from_millis(50);
 /// Less urgent streams wait this long for a look-up. What they queued meanwhile could cost it a round trip.
 const PROMPT_LOOKUP: Duration = Duration::from_millis(10);
@@ -243,7 +244,7 @@ impl Http2 {
         let batch_size = if self.is_fast() { MAX_WRITE } else { MAX_PAYLOAD };
         let read_size = (READ_AHEAD / self.streams.len().max(1)).max(MAX_WRITE);
         let (mut position, mut read_ahead, mut due, mut is_shut) = (0, 0, Moment::NEVER, false);
-        let (is_fast, mut last_urgency) = (self.is_fast(), u8::MAX);
+        let (is_fast, mut last_urgency, mut overdue) = (self.is_fast(), u8::MAX, 0);
         while let Some(urgency) = self.streams.urgency(position).filter(|&it| it <= last_urgency)
             && let Some((stream, transaction)) =
                 self.streams.get_mut(position).filter(|_| !self.connection.is_closed())
@@ -293,23 +294,27 @@ impl Http2 {
                     if !(is_last && ends_piece) {
                         // A chunk that was read goes out in one turn, or every stream would come to hold one.
                         if !transaction.holds_chunk() && self.streams.rotate(position) {
-                            (position, read_ahead) = (0, 0);
+                            (position, read_ahead, overdue) = (0, 0, 0);
                         }
                         continue;
                     }
                     None
                 }
                 Step::Fetch if read_ahead < READ_AHEAD => {
-                    transaction.fetch(window.min(read_size), None, waiter, turn.context);
+                    let size = if overdue < READ_AHEAD { read_size } else { MAX_PAYLOAD };
+                    transaction.fetch(window.min(size), None, waiter, turn.context);
                     continue;
                 }
                 Step::Failed => Some(ErrorCode::InternalError),
                 step => {
                     due = if let Step::Pending(until) = step { due.min(until) } else { due };
-                    if let Some(slow_at) =
-                        transaction.fetching_since().map(|it| it + SLOW_READ).filter(|&it| now < it)
-                    {
-                        (read_ahead, due) = (read_ahead + read_size, due.min(slow_at));
+                    let patience = SLOW_READ * (1 + overdue / READ_AHEAD) as u32;
+                    match transaction.fetching_since().map(|it| it + patience) {
+                        Some(slow_at) if now < slow_at => {
+                            (read_ahead, due) = (read_ahead + read_size, due.min(slow_at));
+                        }
+                        Some(_) => overdue += read_size,
+                        None => {}
                     }
                     position += 1;
                     continue;
