@@ -50,8 +50,8 @@ impl Entry {
     ) -> Arc<Self> {
         let (mut weight, mut counted) = (OVERHEAD + size_of_val(&dependencies.slots[..]), 0);
         for representation in found.file().into_iter().flat_map(File::representations) {
-            // The head is there twice once HTTP/2 has asked for it.
-            weight += OVERHEAD + 2 * representation.head.whole().as_bytes().len();
+            // The head is there once for each protocol that has asked for it.
+            weight += OVERHEAD + 3 * representation.head.whole().as_bytes().len();
             if let Content::Memory(memory) = &representation.content {
                 weight += memory.bytes.len();
                 counted += if memory.bytes.len() > BLOCK { memory.bytes.len() } else { 0 };

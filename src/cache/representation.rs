@@ -22,6 +22,8 @@ pub struct Representation {
     pub head: Head,
     /// The head as HTTP/2 wants it, made at first need.
     pub hpack: OnceLock<Box<[u8]>>,
+    /// The same for HTTP/3.
+    pub qpack: OnceLock<Box<[u8]>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -31,5 +31,5 @@ pub use certificate::Certificate;
 pub use choices::{Dotfiles, EtagMode, LogFormat, LogLevel, LogTarget, Symlinks};
 pub use cli::{Action, Invocation, invocation};
 pub use resolve::Sources;
-pub use server::Config;
+pub use server::{Config, Timeouts};
 pub use site::{Cors, Mount, Site};

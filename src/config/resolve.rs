@@ -44,6 +44,7 @@ impl Sources {
 
         Ok(Config {
             listeners: listen::listeners(&top, has_certificate)?,
+            http3: top.get(&settings::HTTP3)?,
             workers: top.get(&settings::WORKERS)?,
             queue: top.get(&settings::QUEUE)?,
             loops: top.get(&settings::LOOPS)?,

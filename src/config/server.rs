@@ -16,6 +16,8 @@ use super::site::Site;
 pub struct Config {
     /// The public listeners, then the redirecting one and the admin one, if any.
     pub listeners: Vec<Listener>,
+    /// Whether each HTTPS listener takes UDP too.
+    pub http3: bool,
     /// Threads in the pool; at least 1.
     pub workers: usize,
     /// Tasks that may wait for a worker; at least 1.

@@ -117,6 +117,8 @@ settings! {
         TLS_KEY: PathBuf = Site One("tls-key", "FILE"), parse::path;
         /// Make up a certificate at start, for development
         TLS_SELF_SIGNED: bool = Server Switch("tls-self-signed", "on|off") or "off", parse::switch;
+        /// Speak HTTP/3 too, on the UDP port of each HTTPS listener
+        HTTP3: bool = Server One("http3", "on|off") or "on", parse::switch;
         /// Redirect plain HTTP on this address to HTTPS, except for ACME challenges
         REDIRECT_HTTP: Option<Address> = Server One("redirect-http", "ADDR") or "off",
             address::plain;

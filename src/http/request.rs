@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 
 use ::http::StatusCode;
 
-use super::fields;
+use super::{fields, target};
 
 pub const MAX_TARGET: usize = 8 << 10;
 pub const MAX_HEAD: usize = 32 << 10;
@@ -16,6 +16,7 @@ pub enum Version {
     Http10,
     Http11,
     Http2,
+    Http3,
 }
 
 impl Version {
@@ -24,6 +25,7 @@ impl Version {
             Self::Http10 => "HTTP/1.0",
             Self::Http11 => "HTTP/1.1",
             Self::Http2 => "HTTP/2.0",
+            Self::Http3 => "HTTP/3.0",
         }
     }
 }
@@ -88,6 +90,8 @@ pub struct Request<'a> {
     pub version: Version,
     /// The host without its port. Empty if the client named none.
     pub host: &'a [u8],
+    /// The port that the client named. Behind a port mapping it is not the listener's.
+    pub port: Option<u16>,
     headers: &'a [Header<'a>],
     /// Where in `headers` each known field first stands, so that an absent one costs no search.
     first: [u8; Field::COUNT],
@@ -115,7 +119,16 @@ impl<'a> Request<'a> {
                 None => {}
             }
         }
-        Self { method, target, version, host: b"", headers, first, repeated }
+        Self { method, target, version, host: b"", port: None, headers, first, repeated }
+    }
+
+    /// `None` unless it is a well-formed `host[:port]`.
+    #[inline]
+    pub fn set_authority(&mut self, authority: &'a [u8]) -> Option<()> {
+        self.host = target::host_of(authority)?;
+        let digits = authority.get(self.host.len() + 1..);
+        self.port = digits.and_then(fields::decimal).and_then(|port| port.try_into().ok());
+        Some(())
     }
 
     pub fn has(&self, field: Field) -> bool {
@@ -165,6 +178,7 @@ pub struct OwnedRequest {
     /// Each with the length of its value.
     fields: SmallVec<[(Field, u32); 6]>,
     version: Version,
+    port: Option<u16>,
 }
 
 impl OwnedRequest {
@@ -181,7 +195,7 @@ impl OwnedRequest {
                 fields.push((*field, value.len() as u32));
             }
         }
-        Self { bytes, ends, fields, version: request.version }
+        Self { bytes, ends, fields, version: request.version, port: request.port }
     }
 
     pub fn heap_size(&self) -> usize {
@@ -199,7 +213,7 @@ impl OwnedRequest {
         let text = str::from_utf8(&self.bytes[..target_end]).expect("both were text");
         let (method, target) = text.split_at(method_end);
         let mut request = Request::new(method, target, self.version, &headers);
-        request.host = &self.bytes[target_end..host_end];
+        (request.host, request.port) = (&self.bytes[target_end..host_end], self.port);
         inspect(&request)
     }
 }

@@ -9,8 +9,9 @@ use crate::http::StatusCode;
 use crate::http::fields::Lines;
 use crate::http::request::{Field, Request, Version};
 use crate::proto::field_section::FieldSection;
+use crate::proto::field_section::MAX_STREAMS;
 use crate::proto::http2::frame::{self, Header};
-use crate::proto::http2::{Connection, Event, MAX_PAYLOAD, MAX_STREAMS, StreamId};
+use crate::proto::http2::{Connection, Event, MAX_PAYLOAD, StreamId};
 use crate::site::response::Response;
 
 /// The client's preface, with empty settings (RFC 9113 §3.4).

@@ -6,11 +6,15 @@ mod hpack;
 mod http2;
 #[cfg(test)]
 mod http2_seeded;
+mod http3;
+#[cfg(test)]
+mod http3_seeded;
 #[cfg(test)]
 mod seeded;
 
 pub use hpack::hpack_agrees_with;
 pub use http2::responses_stay_whole;
+pub use http3::http3_ignores_splits;
 use httparse::Header;
 
 use crate::http::conditional::{Validators, Verdict};

@@ -9,9 +9,14 @@ use smallvec::SmallVec;
 
 use super::field_line::{FieldLine, Kind, Pseudo};
 use super::priority::Priority;
+use crate::http::StatusCode;
 use crate::http::fields::decimal;
 use crate::http::request::{Field, MAX_FIELDS, MAX_HEAD, MAX_TARGET, Rejected, Request, Version};
-use crate::http::{StatusCode, target};
+
+/// How many requests a client may have under way on one connection.
+pub const MAX_STREAMS: usize = 128;
+/// Up to this size as it is sent, an oversized head is decoded, so that it can get 431 and the connection go on (§10.5.1).
+pub const MAX_BLOCK: usize = 2 * MAX_HEAD;
 
 /// A clone is no larger than its content, and suits a request that has to wait.
 #[derive(Clone, Debug, Default)]
@@ -209,7 +214,7 @@ impl FieldSection {
         let mut request = Request::new(method, target, version, headers);
         let authority = self.summary.pseudo[Pseudo::Authority as usize].or(self.summary.host);
         let authority = authority.filter(|_| !request.is_repeated(Field::Host)).ok_or(BAD)?;
-        request.host = target::host_of(self.value(authority)).ok_or(BAD)?;
+        request.set_authority(self.value(authority)).ok_or(BAD)?;
         Ok(request)
     }
 

@@ -177,14 +177,18 @@ fn check<'a>(
         return Err(StatusCode::URI_TOO_LONG);
     }
     // §3.2: exactly one valid Host, though the target's own authority overrides it.
-    request.host = match request.get(Field::Host) {
-        Some(host) if !request.is_repeated(Field::Host) => target::host_of(host).ok_or(BAD)?,
-        None if request.version == Version::Http10 => b"",
+    match request.get(Field::Host) {
+        Some(host) if !request.is_repeated(Field::Host) => {
+            request.set_authority(host).ok_or(BAD)?
+        }
+        None if request.version == Version::Http10 => {}
         _ => return Err(BAD),
-    };
+    }
     if let Some(authority) = authority {
-        request.host =
-            target::host_of(authority.as_bytes()).filter(|host| !host.is_empty()).ok_or(BAD)?;
+        request
+            .set_authority(authority.as_bytes())
+            .filter(|()| !request.host.is_empty())
+            .ok_or(BAD)?;
     }
     if has_body(request).ok_or(BAD)? {
         return Ok(Persistence::LingerAndClose);
@@ -236,6 +240,11 @@ pub fn write_head(out: &mut Vec<u8>, response: &Response, persistence: Persisten
     out.extend_from_slice(&now.text);
     out.extend_from_slice(b"\r\n");
     response.all_lines().for_each(|lines| out.extend_from_slice(lines.as_bytes()));
+    if let Some(value) = response.alt_svc() {
+        for part in [b"Alt-Svc: ", value.as_bytes(), b"\r\n"] {
+            out.extend_from_slice(part);
+        }
+    }
     match persistence {
         Persistence::KeepAlive => out.extend_from_slice(b"\r\n"),
         Persistence::KeepAliveAnnounced => out.extend_from_slice(b"Connection: keep-alive\r\n\r\n"),

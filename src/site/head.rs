@@ -122,6 +122,7 @@ impl<'a> Description<'a> {
             modified: self.modified,
             head,
             hpack: OnceLock::new(),
+            qpack: OnceLock::new(),
         }
     }
 }

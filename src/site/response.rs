@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use arrayvec::ArrayString;
 use bytes::Bytes;
 
 use crate::cache::body::Body;
@@ -16,6 +17,8 @@ pub struct Response {
     /// A representation whose whole prebuilt head comes before `lines`.
     pub prebuilt: Option<Arc<Representation>>,
     pub lines: Lines,
+    /// The UDP port to advertise.
+    pub http3_port: Option<u16>,
     pub body: Body,
     /// Why the request was refused or redirected, for the operator. Never sent.
     pub reason: &'static str,
@@ -24,7 +27,7 @@ pub struct Response {
 impl Response {
     /// Has no body, and does not say so: the caller adds any `Content-Length`.
     pub fn new(status: StatusCode, lines: Lines) -> Self {
-        Self { status, prebuilt: None, lines, body: Body::default(), reason: "" }
+        Self { status, prebuilt: None, lines, http3_port: None, body: Body::default(), reason: "" }
     }
 
     pub fn with_content(
@@ -54,10 +57,35 @@ impl Response {
 
     /// Adds a field, unless the site's own headers have given it.
     pub fn add_default(&mut self, config: &config::Site, name: &str, value: impl AsRef<[u8]>) {
-        let is_named = |(ours, _): (&[u8], &[u8])| ours.eq_ignore_ascii_case(name.as_bytes());
-        if !(config.may_set_header(name) && self.all_lines().flat_map(Lines::iter).any(is_named)) {
+        if !self.has_configured(config, name) {
             self.lines.add(name, value);
         }
+    }
+
+    /// Advertises HTTP/3, unless the site's own headers set or remove `Alt-Svc`.
+    #[inline]
+    pub fn advertise_http3(&mut self, config: Option<&config::Site>, port: u16) {
+        const NAME: &str = "Alt-Svc";
+        let is_configured = |config: &config::Site| {
+            config.headers.iter().any(|(name, _)| name.eq_ignore_ascii_case(NAME))
+                || self.has_configured(config, NAME)
+        };
+        self.http3_port = (!config.is_some_and(is_configured)).then_some(port);
+    }
+
+    /// The value of `Alt-Svc` (RFC 7838), which holds for a day. It is apart from `lines`, so that a hit allocates nothing.
+    #[inline]
+    pub fn alt_svc(&self) -> Option<ArrayString<11>> {
+        let (port, mut value) = (self.http3_port?, ArrayString::new());
+        for part in ["h3=\":", itoa::Buffer::new().format(port), "\""] {
+            value.push_str(part);
+        }
+        Some(value)
+    }
+
+    fn has_configured(&self, config: &config::Site, name: &str) -> bool {
+        let is_named = |(ours, _): (&[u8], &[u8])| ours.eq_ignore_ascii_case(name.as_bytes());
+        config.may_set_header(name) && self.all_lines().flat_map(Lines::iter).any(is_named)
     }
 
     pub fn because(self, reason: &'static str) -> Self {

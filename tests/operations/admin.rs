@@ -80,9 +80,9 @@ fn metrics_count_what_was_served() {
         client.get(&format!("/missing{n}")).has_status(404);
     }
     for (name, expected) in [
-        (r#"requests_total{status="200"}"#, 20.0),
-        (r#"requests_total{status="404"}"#, 4.0),
-        ("request_duration_seconds_count", 24.0),
+        (r#"requests_total{status="200"}"#, 25.0),
+        (r#"requests_total{status="404"}"#, 5.0),
+        ("request_duration_seconds_count", 30.0),
         ("workers", 3.0),
         ("cache_capacity_bytes", (16 * MIB) as f64),
         ("log_lines_dropped_total", 0.0),
@@ -91,12 +91,12 @@ fn metrics_count_what_was_served() {
         wait_for_metric(&server, name, |value| value == expected);
     }
     for (name, expected) in [
-        ("sent_bytes_total", 200 * KIB..=220 * KIB),
-        ("cache_hits_total", 14..=19),
-        ("cache_misses_total", 5..=10),
+        ("sent_bytes_total", 250 * KIB..=270 * KIB),
+        ("cache_hits_total", 18..=24),
+        ("cache_misses_total", 6..=12),
         ("cache_bytes", 10 * KIB..=100 * KIB),
-        ("cache_entries", 1..=6),
-        ("connections", 4..=5),
+        ("cache_entries", 1..=7),
+        ("connections", 5..=6),
     ] {
         let value = server.metric(name) as usize;
         assert!(expected.contains(&value), "{name} is {value}, not in {expected:?}");

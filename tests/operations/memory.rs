@@ -119,7 +119,7 @@ fn http2_requests(scheme: &str, targets: &[String]) -> Vec<u8> {
 
 /// Asks for several bodies, and reads none of them.
 fn stall(server: &Server, protocol: Protocol, targets: &[String]) -> io::Result<Connection> {
-    let alpn = if protocol.is_http2() { "h2" } else { "http/1.1" };
+    let alpn = if protocol.is_http1() { "http/1.1" } else { "h2" };
     let mut connection = match protocol.is_tls() {
         true => Connection::tls_over(dial_narrow(server.tls_address())?, "localhost", &[alpn])?,
         false => Connection::plain_over(dial_narrow(server.address())?)?,
@@ -137,7 +137,7 @@ fn stall_a_crowd(server: &Server, files: usize) -> Vec<Connection> {
     in_parallel(3, STALLED_CLIENTS, |n| {
         let mut targets = [n, n + 1].map(|it| format!("/files/{}", it * 7 % files)).to_vec();
         targets.insert(n / 4 % 2, "/large".to_owned());
-        match stall(server, Protocol::ALL[n % 4], &targets) {
+        match stall(server, Protocol::TCP[n % 4], &targets) {
             Ok(connection) => crowd.lock().unwrap().push(connection),
             Err(error) => assert!(is_cut(&error), "client {n}: {error}"),
         }

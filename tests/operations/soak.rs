@@ -81,7 +81,7 @@ fn every_response_is_one_whole_version_and_nothing_leaks() {
     let whole = AtomicUsize::new(0);
     let act = |role: usize, running: &dyn Fn() -> bool| {
         let random = &mut Rng::with_seed(role as u64);
-        let mut client = server.client(Protocol::ALL[role % 4]);
+        let mut client = server.client(Protocol::ALL[role % Protocol::ALL.len()]);
         while running() {
             match role {
                 0 => change(&server, &versions, random),

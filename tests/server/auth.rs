@@ -118,7 +118,7 @@ fn no_spelling_gets_round_a_prefix() {
             way.send(&as_member(Request::get(target)));
             way.get(target).has_status_in(&[400, 401, 404]);
         }
-        if !way.protocol.is_http2() {
+        if way.protocol.is_http1() {
             assert_protected(way, Request::get("http://localhost/private/a.txt"));
         }
     });

@@ -222,7 +222,7 @@ fn a_target_over_8_kib_is_414() {
     every_way(defaults, |way| {
         way.get(&target(8 * KIB)).serves(TEN);
         way.get(&target(8 * KIB + 1)).has_status(414);
-        if !way.protocol.is_http2() {
+        if way.protocol.is_http1() {
             way.get(&target(100 * KIB)).has_status(414);
         }
     });
@@ -238,7 +238,10 @@ fn a_head_over_32_kib_or_100_fields_is_431() {
         way.send(&with_fields(99, 1)).serves(TEN);
         way.send(&with_fields(3, 10 * KIB)).serves(TEN);
         way.send(&with_fields(101, 1)).has_status(431);
-        way.send_once(&with_fields(3, 11 * KIB)).has_status(431);
+        // That client keeps to the limit that the server announces.
+        if way.protocol != Protocol::Http3 {
+            way.send_once(&with_fields(3, 11 * KIB)).has_status(431);
+        }
     });
 }
 

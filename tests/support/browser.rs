@@ -15,7 +15,6 @@ use super::{Dir, Process, is_root, wait_until};
 const FLAGS: &[&str] = &[
     "--headless",
     "--disable-gpu",
-    "--disable-quic",
     "--hide-scrollbars",
     "--no-first-run",
     "--disable-background-networking",
@@ -23,8 +22,7 @@ const FLAGS: &[&str] = &[
     "--disable-sync",
     "--disable-dev-shm-usage",
     "--no-proxy-server",
-    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost",
-    "--ignore-certificate-errors",
+    "--host-resolver-rules=MAP localhost 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
     "--remote-debugging-port=0",
 ];
 
@@ -41,9 +39,13 @@ pub struct Browser {
 
 impl Browser {
     pub fn start() -> Browser {
+        Browser::with_flags(&["--disable-quic", "--ignore-certificate-errors"])
+    }
+
+    pub fn with_flags(flags: &[&str]) -> Browser {
         let profile = Dir::temporary();
         let mut command = Command::new(std::env::var_os("CHROMIUM").unwrap_or("chromium".into()));
-        command.args(FLAGS).arg(format!("--user-data-dir={}", profile.arg("")));
+        command.args(FLAGS).args(flags).arg(format!("--user-data-dir={}", profile.arg("")));
         // Chromium refuses to start its sandbox as root.
         command.args(is_root().then_some("--no-sandbox"));
         let process = Process::spawn(&mut command);

@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 use std::net::SocketAddr;
 
 use super::http2::Http2;
-use super::{Connection, Reply, Request};
+use super::{Connection, Http3, Reply, Request};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Protocol {
@@ -14,18 +14,21 @@ pub enum Protocol {
     /// Plain, by prior knowledge.
     Http2,
     Http2Tls,
+    Http3,
 }
 
 impl Protocol {
-    pub const ALL: [Protocol; 4] =
+    pub const TCP: [Protocol; 4] =
         [Protocol::Http1, Protocol::Http1Tls, Protocol::Http2, Protocol::Http2Tls];
+    pub const ALL: [Protocol; 5] =
+        [Protocol::Http1, Protocol::Http1Tls, Protocol::Http2, Protocol::Http2Tls, Protocol::Http3];
 
     pub fn is_tls(self) -> bool {
-        matches!(self, Protocol::Http1Tls | Protocol::Http2Tls)
+        !matches!(self, Protocol::Http1 | Protocol::Http2)
     }
 
-    pub fn is_http2(self) -> bool {
-        matches!(self, Protocol::Http2 | Protocol::Http2Tls)
+    pub fn is_http1(self) -> bool {
+        matches!(self, Protocol::Http1 | Protocol::Http1Tls)
     }
 }
 
@@ -38,6 +41,7 @@ pub struct Client {
 enum Link {
     Http1(Connection),
     Http2(Http2),
+    Http3(Http3),
 }
 
 impl Client {
@@ -81,6 +85,7 @@ impl Client {
                 connection.download(request.method == "HEAD")?
             }
             Link::Http2(connection) => connection.open(request)?,
+            Link::Http3(connection) => connection.open(request)?,
         };
         download.head.asked = request.to_http1().replace("\r\n", " | ");
         Ok(download)
@@ -92,6 +97,7 @@ impl Client {
             Protocol::Http1Tls => {
                 Connection::tls(self.address, "localhost", &["http/1.1"]).map(Link::Http1)
             }
+            Protocol::Http3 => Http3::connect(self.address).map(Link::Http3),
             http2 => Http2::connect(self.address, http2.is_tls()).map(Link::Http2),
         }
     }

@@ -1,20 +1,14 @@
-//! The HTTP/2 side of the client. A background thread drives the connections, and a stream's
-//! window opens only as the test reads.
+//! The HTTP/2 side of the client. A stream's window opens only as the test reads.
 
 use std::io::{self, ErrorKind, Read};
 use std::net::SocketAddr;
-use std::sync::LazyLock;
 
 use bytes::{Buf, Bytes};
 use h2::client::SendRequest;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::runtime::{Builder, Runtime};
 
 use super::connection::connect;
-use super::{Download, MIB, PATIENCE, Reply, Request, tls};
-
-static RUNTIME: LazyLock<Runtime> =
-    LazyLock::new(|| Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap());
+use super::{Download, MIB, Reply, Request, block_on, tls};
 
 pub struct Http2 {
     sender: SendRequest<Bytes>,
@@ -38,23 +32,13 @@ impl Http2 {
     }
 
     pub fn open(&self, request: &Request) -> io::Result<Download<'static>> {
-        let uri = http::Uri::builder().scheme(self.scheme).authority(request.host.as_str());
-        let uri = uri.path_and_query(request.target.as_str()).build().unwrap();
-        let mut message = http::Request::builder().method(request.method.as_str()).uri(uri);
-        for (name, value) in &request.headers {
-            message = message.header(name, value.as_bytes());
-        }
         let response = block_on(async {
             let mut sender = self.sender.clone().ready().await.map_err(cut)?;
             let (response, _) =
-                sender.send_request(message.body(()).unwrap(), true).map_err(cut)?;
+                sender.send_request(request.to_message(self.scheme), true).map_err(cut)?;
             response.await.map_err(cut)
         })?;
-        let headers = response.headers().iter().map(|(name, value)| {
-            (name.to_string(), String::from_utf8_lossy(value.as_bytes()).into_owned())
-        });
-        let status = response.status().as_u16();
-        let head = Reply { status, headers: headers.collect(), ..Reply::default() };
+        let head = Reply::from_message(&response);
         Ok(Download::new(head, Box::new(Body { stream: response.into_body(), rest: Bytes::new() })))
     }
 }
@@ -86,10 +70,6 @@ impl Read for Body {
         }
         (&mut self.rest).reader().read(buffer)
     }
-}
-
-fn block_on<T>(future: impl Future<Output = io::Result<T>>) -> io::Result<T> {
-    RUNTIME.block_on(async { tokio::time::timeout(PATIENCE, future).await? })
 }
 
 /// A reset or a close by the server is a cut. A fault that `h2` finds in its frames is not.

@@ -42,6 +42,16 @@ impl Request {
         self.header("Authorization", &format!("Basic {}", BASE64_STANDARD.encode(credentials)))
     }
 
+    pub fn to_message(&self, scheme: &str) -> http::Request<()> {
+        let uri = http::Uri::builder().scheme(scheme).authority(self.host.as_str());
+        let uri = uri.path_and_query(self.target.as_str()).build().unwrap();
+        let mut message = http::Request::builder().method(self.method.as_str()).uri(uri);
+        for (name, value) in &self.headers {
+            message = message.header(name, value.as_bytes());
+        }
+        message.body(()).unwrap()
+    }
+
     /// The request as HTTP/1.1 puts it on the wire.
     pub fn to_http1(&self) -> String {
         let Request { method, target, host, headers } = self;
@@ -62,6 +72,13 @@ pub struct Reply {
 }
 
 impl Reply {
+    pub fn from_message<T>(response: &http::Response<T>) -> Reply {
+        let headers = response.headers().iter().map(|(name, value)| {
+            (name.to_string(), String::from_utf8_lossy(value.as_bytes()).into_owned())
+        });
+        Reply { status: response.status().as_u16(), headers: headers.collect(), ..Reply::default() }
+    }
+
     /// The value of a header, which must not be repeated.
     #[track_caller]
     pub fn header(&self, name: &str) -> Option<&str> {

@@ -18,9 +18,11 @@ mod codings;
 mod connection;
 mod dir;
 mod http2;
+mod http3;
 mod mapping;
 mod message;
 mod process;
+mod runtime;
 mod server;
 pub mod tls;
 
@@ -31,9 +33,11 @@ pub use client::{Client, Download, Protocol};
 pub use codings::{CODINGS, encode, letters, script};
 pub use connection::{Connection, is_cut};
 pub use dir::Dir;
+pub use http3::{Http3, connect_quic};
 pub use mapping::Mapping;
 pub use message::{Reply, Request};
 pub use process::{Finished, Process, run};
+pub use runtime::block_on;
 pub use server::{BINARY, Server, Setup};
 
 /// How long anything may take before a test calls it hung.

@@ -33,13 +33,21 @@ pub fn run(command: &mut Command) -> Finished {
 impl Process {
     #[track_caller]
     pub fn spawn(command: &mut Command) -> Process {
-        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        Process::spawn_with_own_input_and_output(
+            command.stdin(Stdio::null()).stdout(Stdio::piped()),
+        )
+    }
+
+    #[track_caller]
+    pub fn spawn_with_own_input_and_output(command: &mut Command) -> Process {
+        command.stderr(Stdio::piped());
         let spawned = SPAWNING.read().map(|_held| command.spawn()).unwrap();
         let mut child = match spawned {
             Ok(child) => child,
             Err(error) => panic!("cannot start {:?}: {error}", command.get_program()),
         };
-        let stdout = Output::collect(child.stdout.take().unwrap());
+        let stdout =
+            child.stdout.take().map_or_else(|| Output::collect(std::io::empty()), Output::collect);
         let stderr = Output::collect(child.stderr.take().unwrap());
         Process { child, stdout, stderr }
     }

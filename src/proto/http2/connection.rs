@@ -3,19 +3,17 @@
 //! All output is appended to the caller's buffer. The caller chooses which stream sends next, keeps the timeouts, and
 //! stops feeding input while much output is unsent. Sending on a stream that is not open does nothing.
 
-use super::allowance::Allowance;
 use super::frame::{self, DEFAULT_WINDOW, ErrorCode, Frame, Header, MAX_PAYLOAD, StreamId};
 use super::hpack::{Decoder, Encoder};
 use super::reader::Reader;
-use super::streams::{self, Event, MAX_STREAMS, Streams};
+use super::streams::{self, Event, Streams};
 use crate::clock::{Date, Moment};
 use crate::http::request::MAX_HEAD;
-use crate::proto::field_section::FieldSection;
+use crate::proto::allowance::Allowance;
+use crate::proto::field_section::{FieldSection, MAX_BLOCK, MAX_STREAMS};
 use crate::proto::priority::Priority;
 use crate::site::response::Response;
 
-/// Up to this size as it is sent, an oversized head is decoded, so that it can get 431 and the connection go on (§10.5.1).
-pub const MAX_BLOCK: usize = 2 * MAX_HEAD;
 const DRAIN_PING: &[u8; 8] = b"draining";
 
 pub struct Connection {

@@ -1,5 +1,7 @@
 //! The layout of frames (§4.1, §6), and every check of one that needs no state.
 
+use crate::proto::allowance::Flood;
+
 /// Every peer takes a payload of this size (§4.2), and we neither take nor send a larger one.
 pub const MAX_PAYLOAD: usize = 16 << 10;
 /// §6.9.2.
@@ -64,6 +66,12 @@ pub enum ErrorCode {
     Cancel = 0x8,
     CompressionError = 0x9,
     EnhanceYourCalm = 0xb,
+}
+
+impl From<Flood> for ErrorCode {
+    fn from(_: Flood) -> Self {
+        Self::EnhanceYourCalm
+    }
 }
 
 impl ErrorCode {

@@ -7,10 +7,9 @@ use std::time::Duration;
 
 use super::frame::{self, DEFAULT_WINDOW, ErrorCode, StreamId};
 use crate::clock::Moment;
-use crate::proto::field_section::FieldSection;
+use crate::proto::field_section::{FieldSection, MAX_STREAMS};
 use crate::proto::priority::Priority;
 
-pub const MAX_STREAMS: usize = 128;
 /// A request can prove malformed up to its end (§8.1.1), so it is withheld for a short body, though none is used.
 const MAX_AWAITED_BODY: u64 = 16 << 10;
 const BODY_WAIT: Duration = Duration::from_secs(1);

@@ -8,7 +8,11 @@ use std::os::fd::{BorrowedFd, RawFd};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use super::{Connection, Next, Scratch};
+use super::{
+    Datagram, Endpoint, Next, QuicConfig, QuicConnection, Routed, Scratch, TcpConnection,
+    TlsConfig, UdpSocket,
+};
+use crate::certs::Certificates;
 use crate::clock::Moment;
 use crate::config::Sources;
 use crate::disk::Workers;
@@ -98,7 +102,7 @@ impl Write for Wire {
 
 /// One connection. Time passes, and workers get tasks, only when the test says so.
 struct Bench {
-    connection: Connection,
+    connection: TcpConnection,
     context: LoopContext,
     scratch: Scratch,
     start: Moment,
@@ -124,9 +128,10 @@ impl Bench {
         let client = Client {
             address: Some([192, 0, 2, 1].into()),
             service: Service::Files(Channel::Plain),
+            advertises_http3: false,
         };
         let (wire, start) = (Wire::default(), context.now);
-        let mut connection = Connection::new(Arc::new(wire.clone()), client, start);
+        let mut connection = TcpConnection::new(Arc::new(wire.clone()), client, start);
         connection.transport.receive(&mut [0]).unwrap();
         let mut bench = Self {
             connection,
@@ -363,4 +368,43 @@ fn a_drain_waits_a_second_for_an_http2_client_that_ignores_its_goaway() {
     assert_eq!(bench.turn_at(seconds(1)), bench.until(seconds(3)), "it lingers");
     assert_eq!(kinds(&bench), [frame::GOAWAY]);
     assert_eq!(bench.close(), logged("2.0", 200, FILE_SIZE));
+}
+
+#[test]
+fn a_panic_ends_its_own_quic_connection_alone() {
+    let Bench { context, scratch, connection, start, .. } = &mut Bench::new(&["--tls-self-signed"]);
+    let (certificates, socket) =
+        (Arc::new(Certificates::default()), std::net::UdpSocket::bind("127.0.0.1:0").unwrap());
+    certificates.load(&context.settings.config).unwrap();
+    let (remote, config) =
+        (socket.local_addr().unwrap(), QuicConfig::new(&TlsConfig::new(certificates).unwrap(), 1));
+    let socket = Arc::new(UdpSocket::new(socket.into()).unwrap());
+    let endpoint = std::rc::Rc::new(Endpoint::new(socket, &config.unwrap(), context.config(), 0));
+    let accept = |slot| {
+        let mut tls = rustls::ClientConfig::builder_with_provider(
+            rustls::crypto::aws_lc_rs::default_provider().into(),
+        )
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_root_certificates(rustls::RootCertStore::empty())
+        .with_no_client_auth();
+        tls.alpn_protocols = vec![b"h3".into()];
+        let tls = quinn_proto::crypto::rustls::QuicClientConfig::try_from(tls).unwrap();
+        let (now, mut first) = (endpoint.instant(*start), Vec::new());
+        let mut client = quinn_proto::Endpoint::new(Default::default(), None, false, None);
+        let client =
+            client.connect(now, quinn_proto::ClientConfig::new(Arc::new(tls)), remote, "a");
+        assert!(client.unwrap().1.poll_transmit(now, 1, &mut first).is_some());
+        let datagram = Datagram { remote, local_ip: None, ecn: None, bytes: first[..].into() };
+        let Some(Routed::Incoming(incoming)) = endpoint.route(datagram, *start) else {
+            panic!("it is not new")
+        };
+        QuicConnection::accept(&endpoint, incoming, connection.client, slot, *start).unwrap()
+    };
+    let (mut broken, mut other) = (accept(0), accept(1));
+    assert_eq!(broken.isolate(|_| -> u8 { panic!("a fault in quinn") }), None);
+    assert_eq!(broken.take_turn(0, context, scratch), Next::Close);
+    broken.close(context);
+    assert!(matches!(other.take_turn(1, context, scratch), Next::Until(_)));
+    assert!(matches!(accept(0).take_turn(0, context, scratch), Next::Until(_)));
 }

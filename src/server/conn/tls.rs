@@ -46,6 +46,18 @@ impl TlsConfig {
         })
     }
 
+    /// The same certificates and tickets, for QUIC.
+    pub fn for_http3(&self) -> ServerConfig {
+        let mut config = ServerConfig::clone(&self.usual);
+        config.alpn_protocols = vec![b"h3".to_vec()];
+        config
+    }
+
+    /// Whether the certificate that is shown for `server_name` is good for `host`.
+    pub fn covers(&self, server_name: &str, host: &[u8]) -> bool {
+        server_name.as_bytes() == host || self.certificates.covers(server_name, host)
+    }
+
     fn for_client(&self, hello: &ClientHello<'_>) -> Arc<ServerConfig> {
         let ours = &self.usual.crypto_provider().kx_groups;
         let has_usual = hello
@@ -85,10 +97,8 @@ impl Tls {
         self.session().is_some_and(|it| it.alpn_protocol() == Some(b"h2"))
     }
 
-    /// Whether the certificate that this client was shown is good for `host`. One that named no server checks none.
-    pub fn covers(&self, host: &[u8], config: &TlsConfig) -> bool {
-        let name = self.session().and_then(ServerConnection::server_name);
-        name.is_none_or(|name| name.as_bytes() == host || config.certificates.covers(name, host))
+    pub fn server_name(&self) -> Option<&str> {
+        self.session()?.server_name()
     }
 
     /// Appends what `received` decrypts to. Returns whether the peer has said that it sends no more.

@@ -7,6 +7,7 @@ use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::rate::{Pace, RateLimiter};
 use super::tls::Tls;
 use crate::cache::content::Memory;
 use crate::clock::Moment;
@@ -15,15 +16,6 @@ use crate::sys::socket::Stream;
 /// The kernel's largest packet is just under 64 KiB. A longer write makes two at the same instant, and where TCP paces,
 /// as BBR does, the second waits for a timer that costs more than a second write would. This fits also as TLS records.
 pub const MAX_WRITE: usize = 63 << 10;
-/// How far ahead of its rate a connection may get.
-const BURST: Duration = Duration::from_millis(100);
-
-/// The time, and the rate limit in bytes a second.
-#[derive(Clone, Copy)]
-pub struct Pace {
-    pub now: Moment,
-    pub rate: Option<u64>,
-}
 
 #[derive(Clone, Copy, PartialEq)]
 enum Input {
@@ -40,8 +32,7 @@ pub struct Transport {
     pub tls: Option<Box<Tls>>,
     /// When the connection was accepted, or last sent something.
     pub active_at: Moment,
-    /// When what has been sent would have been sent at the limited rate.
-    paced_to: Moment,
+    pub limiter: RateLimiter,
     input: Input,
     pub is_writable: bool,
     /// At least what the kernel holds for the peer: that at the last measurement, and all that was sent since.
@@ -55,7 +46,7 @@ impl Transport {
             socket,
             tls: None,
             active_at: now,
-            paced_to: now,
+            limiter: RateLimiter::default(),
             input: Input::Ready,
             is_writable: true,
             queued_at_most: 0,
@@ -150,38 +141,23 @@ impl Transport {
     }
 
     /// How many bytes may be sent now.
-    pub fn quota(&self, Pace { now, rate }: Pace) -> usize {
-        match rate {
-            _ if !self.is_writable => 0,
-            None => usize::MAX,
-            Some(_) if self.paced_to > now + BURST / 2 => 0,
-            Some(rate) => {
-                (rate as f64 * (now + BURST - self.paced_to.max(now)).as_secs_f64()).ceil() as usize
-            }
-        }
+    pub fn quota(&self, pace: Pace) -> usize {
+        if self.is_writable { self.limiter.quota(pace) } else { 0 }
     }
 
     /// Notes bytes that have gone, by whichever thread.
-    pub fn charge(&mut self, bytes: usize, Pace { now, rate }: Pace) {
+    pub fn charge(&mut self, bytes: usize, pace: Pace) {
         if bytes > 0 {
-            self.active_at = now;
+            self.active_at = pace.now;
             self.queued_at_most = self.queued_at_most.saturating_add(bytes as u32);
         }
-        self.pace(bytes, Pace { now, rate });
-    }
-
-    /// Counts bytes against the rate limit alone.
-    pub fn pace(&mut self, bytes: usize, Pace { now, rate }: Pace) {
-        if let Some(rate) = rate {
-            self.paced_to =
-                self.paced_to.max(now) + Duration::from_secs_f64(bytes as f64 / rate as f64);
-        }
+        self.limiter.charge(bytes, pace);
     }
 
     /// When a blocked transport should be tried again, short of an event. Fails if the client has taken nothing for too long.
     pub fn retry_at(&self, now: Moment, send_timeout: Duration) -> io::Result<Moment> {
         match self.active_at + send_timeout {
-            _ if self.is_writable => Ok(now + (self.paced_to - (now + BURST / 2))),
+            _ if self.is_writable => Ok(self.limiter.next_quota_at(now)),
             deadline if now < deadline => Ok(deadline),
             _ => Err(io::ErrorKind::TimedOut.into()),
         }

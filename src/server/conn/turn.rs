@@ -3,8 +3,9 @@
 use std::io;
 use std::time::Duration;
 
+use super::rate::Pace;
 use super::tls::TlsConfig;
-use super::transport::{Pace, Transport};
+use super::transport::Transport;
 use crate::clock::Moment;
 use crate::proto::field_section::FieldSection;
 use crate::server::request::{Client, LoopContext};
@@ -42,7 +43,7 @@ pub struct Turn<'a> {
 
 impl Turn<'_> {
     pub fn pace(&self) -> Pace {
-        Pace { now: self.context.now, rate: self.context.config().limit_rate }
+        Pace::of(self.context)
     }
 
     /// What to do when the transport takes no more.

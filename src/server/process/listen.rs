@@ -16,16 +16,20 @@ use socket2::{SockAddr, Socket, Type};
 use crate::config::{Address, Config, Role};
 use crate::error::Error;
 use crate::memory::Budget;
-use crate::server::reactor::Listener;
+use crate::observe::events;
+use crate::server::conn::UdpSocket;
+use crate::server::reactor::{Listener, Sockets};
 use crate::server::request::Service;
 use crate::site::Channel;
 use crate::sys;
 
 /// The kernel caps it at `net.core.somaxconn`.
 const BACKLOG: i32 = 65535;
+/// For each direction of a UDP socket, which all connections share. The kernel caps it at `net.core.rmem_max` or `wmem_max`.
+const UDP_BUFFER: u64 = 4 << 20;
 
 pub struct Bound {
-    pub listeners: Vec<Listener>,
+    pub sockets: Sockets,
     /// The lines that announce them.
     pub descriptions: Vec<String>,
     pub files: Vec<SocketFile>,
@@ -42,21 +46,22 @@ impl Drop for SocketFile {
 }
 
 pub fn bind(config: &Config, budget: &Budget) -> Result<Bound, Error> {
-    let mut sockets = inherit(config)
+    let (mut sockets, mut udp) = inherit(config)
         .map_err(|error| Error::new(format!("cannot use systemd's sockets: {error}")))?;
     let inherited: Vec<_> = sockets.iter().map(|(_, role)| purpose(*role)).collect();
     let mut files = Vec::new();
     for listener in
         config.listeners.iter().filter(|listener| !inherited.contains(&purpose(listener.role)))
     {
-        let bound =
-            bind_address(&listener.address).map_err(|error| explain(&listener.address, &error))?;
+        let wants_udp = config.http3 && listener.role == Role::Tls;
+        let (bound, bound_udp) = bind_with_udp(&listener.address, wants_udp)
+            .map_err(|error| explain(&listener.address, &error))?;
         sockets.extend(bound.into_iter().map(|socket| (socket, listener.role)));
+        udp.extend(bound_udp);
         if let Address::Unix(path) = &listener.address {
             files.push(SocketFile(path.clone()));
         }
     }
-    let port = |socket: &Socket| Some(socket.local_addr().ok()?.as_socket()?.port());
     let https_port =
         sockets.iter().filter(|(_, role)| *role == Role::Tls).find_map(|(socket, _)| port(socket));
     let wants_tls = config.listeners.iter().any(|listener| listener.role == Role::Tls);
@@ -68,13 +73,33 @@ pub fn bind(config: &Config, budget: &Budget) -> Result<Bound, Error> {
             error.hint("in the socket unit, set ListenStream=443 and FileDescriptorName=https")
         );
     }
-    let prepared = sockets
-        .into_iter()
-        .map(|(socket, role)| prepare(socket, role, https_port.unwrap_or(443), budget));
-    let (listeners, descriptions) = prepared
-        .collect::<io::Result<_>>()
-        .map_err(|error| Error::new(format!("cannot listen: {error}")))?;
-    Ok(Bound { listeners, descriptions, files })
+    let https_ports =
+        || sockets.iter().filter(|(_, role)| *role == Role::Tls).filter_map(|(it, _)| port(it));
+    udp.retain(|socket| config.http3 && https_ports().any(|it| Some(it) == port(socket)));
+    if config.http3
+        && udp.is_empty()
+        && https_port.is_some()
+        && inherited.contains(&purpose(Role::Tls))
+    {
+        events::warn(format_args!(
+            "HTTP/3 is off, since systemd passed no datagram socket; set ListenDatagram= to the HTTPS port, or --http3 off"
+        ));
+    }
+    let prepare_all = || -> io::Result<_> {
+        let prepared = sockets.into_iter().map(|(socket, role)| {
+            let has_udp = role == Role::Tls && udp.iter().any(|it| port(it) == port(&socket));
+            prepare(socket, role, has_udp, https_port.unwrap_or(443), budget)
+        });
+        let (listeners, descriptions) = prepared.collect::<io::Result<_>>()?;
+        let udp =
+            udp.into_iter().map(|socket| prepare_udp(socket, budget)).collect::<io::Result<_>>()?;
+        Ok(Bound { sockets: Sockets { listeners, udp }, descriptions, files })
+    };
+    prepare_all().map_err(|error| Error::new(format!("cannot listen: {error}")))
+}
+
+fn port(socket: &Socket) -> Option<u16> {
+    Some(socket.local_addr().ok()?.as_socket()?.port())
 }
 
 /// Inherited sockets replace the configured ones of the same purpose.
@@ -82,18 +107,25 @@ fn purpose(role: Role) -> Role {
     if role == Role::Tls { Role::Plain } else { role }
 }
 
-fn inherit(config: &Config) -> io::Result<Vec<(Socket, Role)>> {
+/// The stream sockets, and the datagram sockets.
+#[allow(clippy::type_complexity, reason = "it is taken apart at once")]
+fn inherit(config: &Config) -> io::Result<(Vec<(Socket, Role)>, Vec<Socket>)> {
     let has_tls = config.listeners.iter().any(|listener| listener.role == Role::Tls);
-    let with_role = |(fd, name): (_, String)| match &*name {
-        "admin" => Ok((Socket::from(fd), Role::Admin)),
-        "redirect-http" => Ok((Socket::from(fd), Role::RedirectHttp)),
+    let with_role = |(socket, name): (Socket, String)| match &*name {
+        "admin" => Ok((socket, Role::Admin)),
+        "redirect-http" => Ok((socket, Role::RedirectHttp)),
         "https" if !has_tls => {
             Err(io::Error::other("the socket named https needs a certificate; see --tls-cert"))
         }
-        _ if has_tls && name != "http" => Ok((Socket::from(fd), Role::Tls)),
-        _ => Ok((Socket::from(fd), Role::Plain)),
+        _ if has_tls && name != "http" => Ok((socket, Role::Tls)),
+        _ => Ok((socket, Role::Plain)),
     };
-    sys::socket::inherited_sockets()?.into_iter().map(with_role).collect()
+    let sockets =
+        sys::socket::inherited_sockets()?.into_iter().map(|(fd, name)| (Socket::from(fd), name));
+    let (udp, others): (Vec<_>, _) =
+        sockets.partition(|(it, _)| it.r#type().is_ok_and(|it| it == Type::DGRAM));
+    let others = others.into_iter().map(with_role).collect::<io::Result<_>>()?;
+    Ok((others, udp.into_iter().map(|(socket, _)| socket).collect()))
 }
 
 /// The socket addresses that an address stands for.
@@ -110,6 +142,29 @@ pub fn resolve(address: &Address) -> io::Result<Vec<SockAddr>> {
     Ok(addresses.into_iter().map(SockAddr::from).collect())
 }
 
+/// The listening sockets, and their UDP twins. To lack those is no error, since browsers then stay with TCP.
+fn bind_with_udp(address: &Address, wants_udp: bool) -> io::Result<(Vec<Socket>, Vec<Socket>)> {
+    // A port that the kernel picks for TCP may be taken for UDP.
+    let is_any_port =
+        matches!(address, Address::Host { port: 0, .. } | Address::AllInterfaces { port: 0 });
+    let mut tries_left = if is_any_port { 8 } else { 1 };
+    loop {
+        let sockets = bind_address(address)?;
+        let twinned = sockets.iter().filter(|socket| wants_udp && port(socket).is_some());
+        tries_left -= 1;
+        match twinned.map(|socket| bind_socket(&socket.local_addr()?, Type::DGRAM)).collect() {
+            Ok(udp) => return Ok((sockets, udp)),
+            Err(_) if tries_left > 0 => {}
+            Err(error) => {
+                events::warn(format_args!(
+                    "HTTP/3 is off on {address}, since UDP cannot be bound: {error}"
+                ));
+                return Ok((sockets, Vec::new()));
+            }
+        }
+    }
+}
+
 /// Binds all that the address stands for, except in a family that this machine lacks.
 fn bind_address(address: &Address) -> io::Result<Vec<Socket>> {
     if let Address::Unix(path) = address {
@@ -124,7 +179,7 @@ fn bind_address(address: &Address) -> io::Result<Vec<Socket>> {
                 SocketAddr::new(ip, first.local_addr()?.as_socket().map_or(0, |it| it.port()))
                     .into();
         }
-        match bind_socket(&address) {
+        match bind_socket(&address, Type::STREAM) {
             Ok(socket) => sockets.push(socket),
             Err(error)
                 if matches!(
@@ -141,14 +196,17 @@ fn bind_address(address: &Address) -> io::Result<Vec<Socket>> {
 }
 
 /// Never with `SO_REUSEPORT`: a second server on the port must fail. Several loops share the one socket.
-fn bind_socket(address: &SockAddr) -> io::Result<Socket> {
-    let socket = Socket::new(address.domain(), Type::STREAM, None)?;
-    socket.set_reuse_address(true)?;
+fn bind_socket(address: &SockAddr, kind: Type) -> io::Result<Socket> {
+    let socket = Socket::new(address.domain(), kind, None)?;
+    // On UDP, this too would let a second server in.
+    socket.set_reuse_address(kind == Type::STREAM)?;
     if address.is_ipv6() {
         socket.set_only_v6(true)?;
     }
     socket.bind(address)?;
-    socket.listen(BACKLOG)?;
+    if kind == Type::STREAM {
+        socket.listen(BACKLOG)?;
+    }
     Ok(socket)
 }
 
@@ -165,6 +223,7 @@ fn remove_if_stale(path: &Path) {
 fn prepare(
     socket: Socket,
     role: Role,
+    advertises_http3: bool,
     https_port: u16,
     budget: &Budget,
 ) -> io::Result<(Listener, String)> {
@@ -198,7 +257,14 @@ fn prepare(
             address.as_pathname().unwrap_or(Path::new("(unnamed)")).display()
         ),
     };
-    Ok((Listener { socket: Arc::new(socket), service }, description))
+    Ok((Listener { socket: Arc::new(socket), service, advertises_http3 }, description))
+}
+
+fn prepare_udp(socket: Socket, budget: &Budget) -> io::Result<Arc<UdpSocket>> {
+    let size = UDP_BUFFER.min(budget.connections / 64) as usize;
+    socket.set_recv_buffer_size(size)?;
+    socket.set_send_buffer_size(size)?;
+    UdpSocket::new(socket).map(Arc::new)
 }
 
 fn explain(address: &Address, error: &io::Error) -> Error {

@@ -86,6 +86,7 @@ impl Reloader {
             }
         }
         keep("listen, admin or redirect-http", &mut config.listeners, &old.listeners);
+        keep("http3", &mut config.http3, &old.http3);
         keep("workers", &mut config.workers, &old.workers);
         keep("queue", &mut config.queue, &old.queue);
         keep("loops", &mut config.loops, &old.loops);

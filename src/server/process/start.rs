@@ -15,7 +15,7 @@ use crate::disk::Workers;
 use crate::error::Error;
 use crate::memory::DEFAULT_CACHE;
 use crate::observe::events::{self, Escaped};
-use crate::server::conn::TlsConfig;
+use crate::server::conn::{QuicConfig, TlsConfig};
 use crate::server::reactor::{self, Admission, Mailbox, Reactors};
 use crate::server::request::{Service, Settings, Shared};
 use crate::site::Channel;
@@ -42,7 +42,7 @@ pub fn run(sources: Sources) -> Result<ExitCode, Error> {
     // What may need root comes first.
     let certificates = Arc::new(Certificates::default());
     certificates.load(&config)?;
-    let listen::Bound { listeners, descriptions, files: _socket_files } =
+    let listen::Bound { sockets, descriptions, files: _socket_files } =
         listen::bind(&config, &budget)?;
     let access_log = prepare::open_access_log(&config)?;
     let workers = Workers::start(&config, descriptor_limit).map_err(cannot_start)?;
@@ -51,7 +51,8 @@ pub fn run(sources: Sources) -> Result<ExitCode, Error> {
     }
 
     let control = Control::new().map_err(cannot_start)?;
-    let has_tls = listeners.iter().any(|listener| listener.service == Service::Files(Channel::Tls));
+    let has_tls =
+        sockets.listeners.iter().any(|listener| listener.service == Service::Files(Channel::Tls));
     let tls = has_tls.then(|| TlsConfig::new(Arc::clone(&certificates))).transpose();
     let tls = tls.map_err(|error| Error::new(format!("cannot set up TLS: {error}")))?;
     let settings = Settings { sites: prepare::prepare_sites(&config), config, budget };
@@ -60,15 +61,18 @@ pub fn run(sources: Sources) -> Result<ExitCode, Error> {
         let polls =
             (0..settings.config.loops).map(|_| mio::Poll::new()).collect::<io::Result<Vec<_>>>()?;
         let mailboxes = polls.iter().map(Mailbox::new).collect::<io::Result<_>>()?;
+        let quic = tls.as_ref().filter(|_| !sockets.udp.is_empty());
+        let quic = quic.map(|tls| QuicConfig::new(tls, polls.len()).map(Arc::new)).transpose()?;
         let shared = Shared::new(settings, workers, access_log, descriptor_limit)?;
         let reactors = Arc::new(Reactors {
             admission: Admission::new(Arc::clone(&shared)),
             shared,
             mailboxes,
             tls,
+            quic,
         });
         for (index, poll) in polls.into_iter().enumerate() {
-            reactor::spawn(index, poll, &reactors, &listeners, control.exit_guard())?;
+            reactor::spawn(index, poll, &reactors, sockets.clone(), control.exit_guard())?;
         }
         let commands =
             Reloader { sources, certificates, reactors: Arc::clone(&reactors), memory_limit }
@@ -76,7 +80,7 @@ pub fn run(sources: Sources) -> Result<ExitCode, Error> {
         Ok((reactors, commands))
     };
     let (reactors, commands) = start_loops().map_err(cannot_start)?;
-    drop(listeners);
+    drop(sockets);
 
     descriptions
         .iter()

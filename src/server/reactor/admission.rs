@@ -19,6 +19,8 @@ const MAX_ADMIN_CONNECTIONS: usize = 64;
 pub struct Listener {
     pub socket: Arc<Socket>,
     pub service: Service,
+    /// Whether its port takes QUIC too.
+    pub advertises_http3: bool,
 }
 
 pub struct Incoming {
@@ -78,29 +80,36 @@ impl Admission {
         let client = Client {
             address: peer.as_socket().map(|peer| peer.ip().to_canonical()),
             service: listener.service,
+            advertises_http3: listener.advertises_http3,
         };
         if client.service == Service::Admin {
             self.admin.fetch_add(1, Ordering::Relaxed);
             return Ok(Some((own_loop, Incoming { socket, client, counted_as: CountedAs::Admin })));
         }
+        let load = |index: &usize| self.shared.connections[*index].load(Ordering::Relaxed);
+        // On a tie the first wins, which spares the hand-over.
+        let others = if may_hand_over { 0..self.shared.connections.len() } else { 0..0 };
+        let chosen = [own_loop].into_iter().chain(others).min_by_key(load).unwrap_or(own_loop);
+        let Some(counted_as) = self.admit(chosen, client, config) else {
+            refuse(&socket, client.service);
+            return Ok(None);
+        };
+        Ok(Some((chosen, Incoming { socket, client, counted_as })))
+    }
+
+    /// Counts a public connection, unless its address has too many already.
+    pub fn admit(&self, own_loop: usize, client: Client, config: &Config) -> Option<CountedAs> {
         let mut counted_as = CountedAs::Public;
         if let (Some(limit), Some(address)) =
             (config.max_connections_per_ip, client.address.filter(|&it| !config.trusts(it)))
         {
             let mut by_address = self.by_address.lock().unwrap_or_else(PoisonError::into_inner);
-            let count = by_address.entry(subscriber(address)).or_default();
-            if *count >= limit {
-                refuse(&socket, client.service);
-                return Ok(None);
-            }
+            let count = Some(by_address.entry(subscriber(address)).or_default())
+                .filter(|it| **it < limit)?;
             (*count, counted_as) = (*count + 1, CountedAs::PublicByAddress);
         }
-        let load = |index: &usize| self.shared.connections[*index].load(Ordering::Relaxed);
-        // On a tie the first wins, which spares the hand-over.
-        let others = if may_hand_over { 0..self.shared.connections.len() } else { 0..0 };
-        let chosen = [own_loop].into_iter().chain(others).min_by_key(load).unwrap_or(own_loop);
-        self.shared.connections[chosen].fetch_add(1, Ordering::Relaxed);
-        Ok(Some((chosen, Incoming { socket, client, counted_as })))
+        self.shared.connections[own_loop].fetch_add(1, Ordering::Relaxed);
+        Some(counted_as)
     }
 
     pub fn release(&self, own_loop: usize, client: Client, counted_as: CountedAs) {

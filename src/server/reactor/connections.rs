@@ -11,7 +11,7 @@ use slab::Slab;
 use super::admission::CountedAs;
 use crate::clock::Moment;
 use crate::memory::Budget;
-use crate::server::conn::Connection;
+use crate::server::conn::{Connection, QuicConnection, TcpConnection};
 use crate::server::request::Service;
 
 /// How many of the longest idle one search remembers, so that a full server does not search at every accept.
@@ -50,6 +50,19 @@ impl Connections {
         self.max_unsent = budget.max_unsent();
     }
 
+    /// The slot that the next insert takes.
+    pub fn next_slot(&self) -> usize {
+        self.slots.vacant_key()
+    }
+
+    pub fn quic(&mut self, slot: usize) -> Option<&mut QuicConnection> {
+        if let Connection::Quic(quic) = &mut self.slots.get_mut(slot)?.connection {
+            Some(quic)
+        } else {
+            None
+        }
+    }
+
     pub fn insert(&mut self, connection: Connection, counted_as: CountedAs) {
         let slot = self.slots.insert(Slot {
             connection,
@@ -62,11 +75,11 @@ impl Connections {
     }
 
     pub fn remove(&mut self, slot: usize, registry: &Registry) -> Slot {
-        let removed = self.slots.remove(slot);
-        let transport = &removed.connection.transport;
+        let mut removed = self.slots.remove(slot);
         // Otherwise the close does it.
-        if transport.is_lent_to_worker() {
-            registry.deregister(&mut SourceFd(&transport.socket.fd())).ok();
+        if let Some(tcp) = removed.connection.as_tcp().filter(|it| it.transport.is_lent_to_worker())
+        {
+            registry.deregister(&mut SourceFd(&tcp.transport.socket.fd())).ok();
         }
         self.memory -= removed.memory as usize;
         self.measured = self.measured.min(self.memory);
@@ -78,7 +91,8 @@ impl Connections {
     }
 
     pub fn handle_event(&mut self, slot: usize, event: &mio::event::Event) {
-        if let Some(Slot { connection, .. }) = self.slots.get_mut(slot) {
+        if let Some(Slot { connection: Connection::Tcp(connection), .. }) = self.slots.get_mut(slot)
+        {
             connection.transport.is_writable |= event.is_writable();
             if event.is_readable() || event.is_read_closed() {
                 connection.transport.on_readable(event.is_read_closed());
@@ -90,8 +104,12 @@ impl Connections {
 
     /// Registers for the events that a connection now waits for. One that ends in its first turn never does.
     pub fn register(&mut self, slot: usize, registry: &Registry) -> io::Result<()> {
-        let Slot { connection: Connection { transport, .. }, registered, .. } =
-            &mut self.slots[slot];
+        let Slot {
+            connection: Connection::Tcp(TcpConnection { transport, .. }), registered, ..
+        } = &mut self.slots[slot]
+        else {
+            return Ok(());
+        };
         let wanted = match transport.is_writable {
             true => registered.unwrap_or(Interest::READABLE),
             false => Interest::READABLE | Interest::WRITABLE,
@@ -146,8 +164,9 @@ impl Connections {
     /// Asks the kernel what the sockets still hold.
     pub fn measure(&mut self) {
         for (_, Slot { connection, memory, .. }) in &mut self.slots {
-            let transport = &mut connection.transport;
-            if transport.queued_at_most > 0 {
+            if let Some(TcpConnection { transport, .. }) = connection.as_tcp()
+                && transport.queued_at_most > 0
+            {
                 transport.queued_at_most = transport.socket.queued() as u32;
                 *memory = connection.memory(self.max_unsent).try_into().unwrap_or(u32::MAX);
             }

@@ -17,11 +17,14 @@ use super::acceptor::{Acceptor, Backlog};
 use super::admission::{self, Admission, Incoming, Listener};
 use super::coalescing::{Coalescing, PAUSE};
 use super::connections::{Connections, Slot};
+use super::datagrams::Datagrams;
 use super::mailbox::{MAILBOX, Mailbox, Message};
 use super::timers::{Timer, Timers};
 use crate::clock::Moment;
 use crate::observe::events::{self, Topic};
-use crate::server::conn::{Connection, Next, Scratch, TlsConfig};
+use crate::server::conn::{
+    Connection, Next, QuicConfig, Scratch, TcpConnection, TlsConfig, UdpSocket,
+};
 use crate::server::request::{LoopContext, Service, Shared};
 use crate::sys::{self, time::TimerFd};
 
@@ -31,6 +34,7 @@ const CHANGES: Token = Token(MAILBOX.0 - 2);
 const MOUNTS: Token = Token(MAILBOX.0 - 3);
 const TIMER: Token = Token(MAILBOX.0 - 4);
 const FIRST_LISTENER: usize = usize::MAX / 2;
+const FIRST_UDP_SOCKET: usize = usize::MAX / 4 * 3;
 
 const ACCEPTS_PER_TURN: usize = 64;
 /// Each can take a millisecond, which established connections then wait.
@@ -51,6 +55,14 @@ pub struct Reactors {
     /// By loop.
     pub mailboxes: Vec<Mailbox>,
     pub tls: Option<TlsConfig>,
+    pub quic: Option<Arc<QuicConfig>>,
+}
+
+/// Every loop has them all.
+#[derive(Clone)]
+pub struct Sockets {
+    pub listeners: Vec<Listener>,
+    pub udp: Vec<Arc<UdpSocket>>,
 }
 
 impl Reactors {
@@ -64,14 +76,13 @@ pub fn spawn(
     index: usize,
     poll: Poll,
     reactors: &Arc<Reactors>,
-    listeners: &[Listener],
+    sockets: Sockets,
     guard: impl Send + 'static,
 ) -> io::Result<()> {
-    let (reactors, listeners, (report, outcome)) =
-        (Arc::clone(reactors), listeners.to_vec(), mpsc::channel());
+    let (reactors, (report, outcome)) = (Arc::clone(reactors), mpsc::channel());
     sys::process::spawn(format!("loop-{index}"), move || {
         let _guard = guard;
-        match EventLoop::new(index, poll, reactors, listeners) {
+        match EventLoop::new(index, poll, reactors, sockets) {
             Err(error) => drop(report.send(Err(error))),
             Ok(event_loop) => {
                 report.send(Ok(())).ok();
@@ -91,6 +102,8 @@ struct EventLoop {
     connections: Connections,
     /// `None` once closed.
     acceptors: Vec<Option<Acceptor>>,
+    /// `None` without HTTP/3, and once a drain has ended its last connection.
+    datagrams: Option<Datagrams>,
     timers: Timers,
     timer_fd: TimerFd,
     timer_fd_set_for: Moment,
@@ -109,7 +122,7 @@ impl EventLoop {
         index: usize,
         poll: Poll,
         reactors: Arc<Reactors>,
-        listeners: Vec<Listener>,
+        Sockets { listeners, udp }: Sockets,
     ) -> io::Result<Self> {
         // Only the admin listener shows the tasks' times.
         let times_tasks = listeners.iter().any(|listener| listener.service == Service::Admin);
@@ -136,11 +149,15 @@ impl EventLoop {
                 .map(|fd| register(fd, CHANGES, Interest::READABLE))
                 .transpose()?;
             workers.scheduler.watch_mounts(|table| register(table, MOUNTS, Interest::PRIORITY));
+            for (token, udp) in (FIRST_UDP_SOCKET..).zip(&udp) {
+                register(udp.socket.as_fd(), Token(token), Interest::READABLE)?;
+            }
         }
         let mut connections = Connections::default();
         connections.set_budget(&context.settings.budget, context.config().loops);
         Ok(Self {
             poll,
+            datagrams: reactors.quic.clone().map(|config| Datagrams::new(config, udp, &context)),
             context,
             connections,
             acceptors: listeners.into_iter().map(Acceptor::new).map(Some).collect(),
@@ -168,6 +185,7 @@ impl EventLoop {
             self.handle_events(&events);
             self.handle_timers();
             self.accept();
+            self.receive_datagrams();
             self.serve();
             self.reclaim();
             timeout = self.end_turn()?;
@@ -180,7 +198,9 @@ impl EventLoop {
     fn has_finished(&self) -> bool {
         let served = &self.context.shared.connections[self.context.loop_index];
         self.is_aborted
-            || self.context.draining_since.is_some() && served.load(Ordering::Relaxed) == 0
+            || self.context.draining_since.is_some()
+                && self.datagrams.is_none()
+                && served.load(Ordering::Relaxed) == 0
     }
 
     fn handle_events(&mut self, events: &Events) {
@@ -193,6 +213,9 @@ impl EventLoop {
                 CHANGES => self.context.shared.workers.watcher().catch_up(),
                 MOUNTS => self.context.shared.workers.scheduler.mounts_changed(),
                 TIMER => self.timer_fd_set_for = Moment::NEVER,
+                Token(udp @ FIRST_UDP_SOCKET..) => {
+                    self.datagrams.iter_mut().for_each(|it| it.on_readable(udp - FIRST_UDP_SOCKET))
+                }
                 Token(listener) => self.acceptors[listener - FIRST_LISTENER]
                     .iter_mut()
                     .for_each(|it| it.backlog = Backlog::Ready),
@@ -211,8 +234,14 @@ impl EventLoop {
     fn handle_message(&mut self, message: Message) {
         match message {
             Message::Adopt(incoming) => self.adopt(incoming),
+            Message::Datagrams(socket, received) => {
+                if let Some(datagrams) = &mut self.datagrams {
+                    datagrams.deliver(socket, received, &mut self.connections, self.context.now);
+                }
+            }
             Message::Reload => {
                 self.context.reload();
+                self.datagrams.iter().for_each(|it| it.reload(self.context.config()));
                 self.connections
                     .set_budget(&self.context.settings.budget, self.context.config().loops);
             }
@@ -248,7 +277,7 @@ impl EventLoop {
                     paused.for_each(|it| it.backlog = Backlog::Ready);
                 }
                 Timer::Connection(slot) => {
-                    self.connections[slot].connection.on_timeout();
+                    self.connections[slot].connection.as_tcp().map(TcpConnection::on_timeout);
                     self.connections.wake(slot);
                 }
                 // Every turn ends with these.
@@ -330,8 +359,21 @@ impl EventLoop {
 
     fn adopt(&mut self, Incoming { socket, client, counted_as }: Incoming) {
         self.context.counters().connections.add((client.service != Service::Admin).into());
-        self.connections
-            .insert(Connection::new(Arc::new(socket), client, self.context.now), counted_as);
+        let connection = TcpConnection::new(Arc::new(socket), client, self.context.now);
+        self.connections.insert(Connection::Tcp(connection), counted_as);
+    }
+
+    fn receive_datagrams(&mut self) {
+        let Some(datagrams) = &mut self.datagrams else { return };
+        datagrams.receive(&mut self.connections, &self.reactors.mailboxes, self.context.now);
+        for _ in 0..HANDSHAKES_PER_TURN {
+            let accept = |it: &mut Datagrams| {
+                it.accept(&mut self.connections, &self.reactors.admission, &self.context)
+            };
+            if let Some(evicted) = self.datagrams.as_mut().and_then(accept) {
+                self.close(evicted);
+            }
+        }
     }
 
     /// Gives each ready connection its turn.
@@ -339,7 +381,9 @@ impl EventLoop {
         let (ready, mut handshakes, mut filled) = (self.connections.take_ready(), 0, 0);
         for &slot in &ready {
             let (connection, start) = (&mut self.connections[slot].connection, filled);
-            if connection.can_read() {
+            if let Connection::Tcp(connection) = connection
+                && connection.can_read()
+            {
                 handshakes += usize::from(connection.is_handshaking());
                 if handshakes > HANDSHAKES_PER_TURN && connection.is_handshaking() {
                     self.connections.defer(slot);
@@ -362,7 +406,7 @@ impl EventLoop {
 
     fn answer_readers(&mut self, received: usize) {
         // A change that came before any of these requests is in the kernel's queue by now.
-        if received > 0 {
+        if self.datagrams.as_mut().is_some_and(Datagrams::take_received) || received > 0 {
             self.context.shared.workers.watcher().catch_up();
         }
         // After the completions, so that no file is newer than the date that goes out with it.
@@ -426,13 +470,13 @@ impl EventLoop {
     }
 
     fn evict(&mut self, slot: usize) {
-        let connection = &self.connections[slot].connection;
-        if connection.transport.queued_at_most > 0
-            || connection.idle_since(self.context.now).is_none()
+        let connection = &mut self.connections[slot].connection;
+        if connection.idle_since(self.context.now).is_none()
+            || connection.as_tcp().is_some_and(|tcp| tcp.transport.queued_at_most > 0)
         {
             let message = "closed a stalled connection, since memory or descriptors are short";
             events::warn_sparingly(Topic::Memory, format_args!("{message}"));
-            connection.transport.socket.reset_on_close();
+            connection.as_tcp().inspect(|tcp| tcp.transport.socket.reset_on_close());
         }
         self.close(slot);
     }
@@ -440,7 +484,7 @@ impl EventLoop {
     fn close(&mut self, slot: usize) {
         let Slot { connection, counted_as, .. } =
             self.connections.remove(slot, self.poll.registry());
-        let client = connection.client;
+        let client = connection.client();
         self.timers.set(Timer::Connection(slot), Moment::NEVER);
         connection.close(&mut self.context);
         self.reactors.admission.release(self.context.loop_index, client, counted_as);
@@ -453,7 +497,13 @@ impl EventLoop {
         let due = self.timers.next_deadline();
         let should_pause = self.coalescing.end_turn(self.context.now);
         let may_accept = self.acceptors.iter().flatten().any(|it| it.backlog == Backlog::Ready);
-        if due <= self.context.now || may_accept || self.connections.has_ready() {
+        let (is_draining, index) = (self.context.draining_since.is_some(), self.context.loop_index);
+        if self.datagrams.take_if(|it| is_draining && it.is_unused(index)).map(drop).is_some() {
+            // The first loop reads for the others, and so is the last to let go.
+            self.reactors.mailboxes[0].wake();
+        }
+        let has_datagrams = self.datagrams.as_ref().is_some_and(Datagrams::has_work);
+        if due <= self.context.now || may_accept || has_datagrams || self.connections.has_ready() {
             return Ok(Some(Duration::ZERO));
         } else if due < self.timer_fd_set_for {
             self.timer_fd.set(due - Moment::now())?;

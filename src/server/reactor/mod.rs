@@ -4,10 +4,11 @@ mod acceptor;
 mod admission;
 mod coalescing;
 mod connections;
+mod datagrams;
 mod event_loop;
 mod mailbox;
 mod timers;
 
 pub use admission::{Admission, Listener};
-pub use event_loop::{Reactors, spawn};
+pub use event_loop::{Reactors, Sockets, spawn};
 pub use mailbox::{Mailbox, Message};

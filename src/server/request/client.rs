@@ -9,6 +9,8 @@ pub struct Client {
     /// `None` on a Unix socket.
     pub address: Option<IpAddr>,
     pub service: Service,
+    /// Whether it came over TCP to a port that takes QUIC too.
+    pub advertises_http3: bool,
 }
 
 /// What a listener's connections are for.

@@ -58,6 +58,7 @@ pub struct Arrival {
     pub at: Moment,
     pub peer: Option<IpAddr>,
     pub channel: Channel,
+    pub advertises_http3: bool,
 }
 
 impl Decision {

@@ -97,8 +97,13 @@ impl Transaction {
                 None,
             )));
         };
-        let (arrival, mut decision) =
-            (Arrival { at: context.now, peer: client.address, channel }, Decision::default());
+        let arrival = Arrival {
+            at: context.now,
+            peer: client.address,
+            channel,
+            advertises_http3: client.advertises_http3,
+        };
+        let mut decision = Decision::default();
         Self(match decide(&mut decision, request, arrival, waiter, context) {
             Ok(sending) => State::Sending(sending),
             Err(until) => State::Deciding(Box::new(Deciding {
@@ -197,9 +202,9 @@ impl Transaction {
             if matches!(body.next(), Some(Piece::Memory(_))) && body.file().is_some())
     }
 
-    /// What is left of its body.
-    pub fn remaining(&self) -> u64 {
-        if let State::Sending(sending) = &self.0 { sending.response.body.len() } else { 0 }
+    /// Whether more than a block of its body is left.
+    pub fn is_download(&self) -> bool {
+        matches!(&self.0, State::Sending(sending) if sending.response.body.len() > BLOCK as u64)
     }
 
     /// About how much it holds that the memory budget does not count already.
@@ -269,7 +274,7 @@ fn decide(
     let refused = |status, context: &LoopContext| {
         refusal(status, Some(request.host), context).fitted_to(request.method == "HEAD")
     };
-    let (response, digests) = match decision.advance(request, arrival, waiter, context) {
+    let (mut response, digests) = match decision.advance(request, arrival, waiter, context) {
         Progress::Pending(until) => return Err(until),
         // A small body costs no more than its refusal would.
         Progress::Decided(response, _)
@@ -286,6 +291,11 @@ fn decide(
         Progress::Decided(response, digests) => (response, digests),
         Progress::Refused(status) => (refused(status, context), None),
     };
+    if arrival.advertises_http3 {
+        let config = context.config();
+        let site = config.site_for(request.host).map(|index| &*config.sites[index]);
+        response.advertise_http3(site, request.port.unwrap_or(443));
+    }
     let (counters, is_cache_miss) = (context.counters(), decision.is_cache_miss);
     if is_cache_miss { &counters.cache_misses } else { &counters.cache_hits }.add(1);
     if !response.reason.is_empty() {

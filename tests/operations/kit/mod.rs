@@ -2,6 +2,7 @@
 
 pub mod frames;
 mod load;
+pub mod relay;
 mod system;
 mod usage;
 
@@ -170,6 +171,14 @@ pub fn command(setup: &Setup, line: &str) -> Command {
     let mut command = Command::new(words.next().unwrap());
     command.args(words).current_dir(setup.home.path());
     command
+}
+
+/// Makes Chromium trust `cert.pem` without counting it as an error, which would turn its cache off.
+pub fn trust_flag(setup: &Setup) -> String {
+    tool(setup, "openssl pkey -in key.pem -pubout -outform der -out public.der");
+    tool(setup, "openssl dgst -sha256 -binary -out public.sha256 public.der");
+    let hash = tool(setup, "openssl base64 -in public.sha256").stdout;
+    format!("--ignore-certificate-errors-spki-list={}", hash.trim())
 }
 
 /// Runs the server under strace, which makes every use of a system call fail with `errno`.

@@ -4,7 +4,7 @@ use super::table::Table;
 use crate::http::request::MAX_HEAD;
 use crate::proto::field_line::{FieldLine, Name};
 use crate::proto::http2::frame::ErrorCode;
-use crate::proto::huffman;
+use crate::proto::primitives::{integer, string};
 
 /// What one block may expand to. One byte can stand for an entry of 4 KiB, so the block's own size is no bound.
 const MAX_EXPANDED: usize = 8 * MAX_HEAD;
@@ -64,43 +64,11 @@ impl Decoder {
         scratch: &'a mut Vec<u8>,
     ) -> Option<FieldLine<'a>> {
         let name = match integer(block, prefix_bits)? {
-            0 => Name::new(string(block, scratch)?),
+            0 => Name::new(string(block, 7, scratch)?),
             index => self.table.get(index)?.name,
         };
-        Some(FieldLine::new(name, string(block, scratch)?))
+        Some(FieldLine::new(name, string(block, 7, scratch)?))
     }
-}
-
-/// §5.2.
-#[inline]
-fn string<'a, 'b: 'a>(block: &mut &'b [u8], scratch: &'a mut Vec<u8>) -> Option<&'a [u8]> {
-    let is_huffman = *block.first()? >= 0x80;
-    let length = integer(block, 7)?;
-    let bytes = block.split_off(..length)?;
-    if !is_huffman {
-        return Some(bytes);
-    }
-    scratch.clear();
-    huffman::decode(bytes, scratch)?;
-    Some(scratch)
-}
-
-/// §5.1. `None` if it is cut short, or far larger than any block.
-#[inline]
-fn integer(block: &mut &[u8], prefix_bits: u32) -> Option<usize> {
-    let most = (1 << prefix_bits) - 1;
-    let mut value = usize::from(*block.split_off_first()?) & most;
-    if value < most {
-        return Some(value);
-    }
-    for shift in [0, 7, 14, 21] {
-        let byte = *block.split_off_first()?;
-        value += usize::from(byte & 127) << shift;
-        if byte < 128 {
-            return Some(value);
-        }
-    }
-    None
 }
 
 #[cfg(test)]

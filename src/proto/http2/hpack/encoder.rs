@@ -7,6 +7,7 @@ use super::table::{DEFAULT_SIZE, STATIC};
 use crate::clock::Date;
 use crate::http::StatusCode;
 use crate::http::fields::Lines;
+use crate::proto::primitives::{write_integer, write_name, write_string};
 use crate::site::response::Response;
 
 /// Indices of the static table.
@@ -54,6 +55,10 @@ impl Encoder {
         if !response.lines.as_bytes().is_empty() {
             write_lines(out, &response.lines);
         }
+        if let Some(value) = response.alt_svc() {
+            out.extend_from_slice(b"\0\x07alt-svc");
+            write_string(out, 0, 7, value.as_bytes());
+        }
     }
 }
 
@@ -72,10 +77,8 @@ fn write_lines(out: &mut Vec<u8>, lines: &Lines) {
             Some(position) => write_field(out, position + 1, value),
             None => {
                 out.push(0);
-                write_string(out, name);
-                let start = out.len() - name.len();
-                out[start..].make_ascii_lowercase();
-                write_string(out, value);
+                write_name(out, 0, 7, name);
+                write_string(out, 0, 7, value);
             }
         }
     }
@@ -83,28 +86,8 @@ fn write_lines(out: &mut Vec<u8>, lines: &Lines) {
 
 #[inline]
 fn write_field(out: &mut Vec<u8>, name_index: usize, value: &[u8]) {
-    write_integer(out, 4, name_index);
-    write_string(out, value);
-}
-
-/// §5.2, without Huffman coding.
-#[inline]
-fn write_string(out: &mut Vec<u8>, text: &[u8]) {
-    write_integer(out, 7, text.len());
-    out.extend_from_slice(text);
-}
-
-/// §5.1, with the bits before the prefix all zero.
-#[inline]
-fn write_integer(out: &mut Vec<u8>, prefix_bits: u32, value: usize) {
-    let most = (1 << prefix_bits) - 1;
-    out.push(value.min(most) as u8);
-    let Some(mut rest) = value.checked_sub(most) else { return };
-    while rest >= 128 {
-        out.push(rest as u8 | 128);
-        rest >>= 7;
-    }
-    out.push(rest as u8);
+    write_integer(out, 0, 4, name_index);
+    write_string(out, 0, 7, value);
 }
 
 #[cfg(test)]

@@ -1,11 +1,10 @@
 //! Floods end the connection, and busy clients that mean well never do.
 
 use super::peer::{GET, Peer, WHOLE, literal, request};
-use crate::proto::http2::allowance::{BURST, PER_SECOND};
-use crate::proto::http2::connection::MAX_BLOCK;
+use crate::proto::allowance::{BURST, PER_SECOND};
+use crate::proto::field_section::{MAX_BLOCK, MAX_STREAMS};
 use crate::proto::http2::frame::ErrorCode::*;
 use crate::proto::http2::frame::*;
-use crate::proto::http2::streams::MAX_STREAMS;
 
 /// Sends something on behalf of the next unused stream. Stream 1 is open in both directions, with no window.
 type Flood = fn(&mut Peer, u32);

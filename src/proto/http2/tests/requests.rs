@@ -3,9 +3,10 @@
 use super::peer::{GET, Peer, WHOLE, literal, request, reset};
 use crate::clock::Moment;
 use crate::http::request::{Field, MAX_HEAD, Version};
+use crate::proto::field_section::MAX_STREAMS;
 use crate::proto::http2::frame::ErrorCode::*;
 use crate::proto::http2::frame::*;
-use crate::proto::http2::streams::{Event, MAX_STREAMS};
+use crate::proto::http2::streams::Event;
 use crate::proto::priority::Priority;
 
 fn referer(peer: &Peer) -> Result<Vec<u8>, u16> {

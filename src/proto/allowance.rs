@@ -1,10 +1,9 @@
-//! Bounds the frames that a client may send without getting responses for them (§10.5).
+//! Bounds the frames that a client may send without getting responses for them (RFC 9113 §10.5, RFC 9114 §10.5).
 //!
 //! It is one token bucket for every flood. Each frame takes a token, whatever its type, so none can be overlooked.
 //! Responses put back more than an ordinary client spends on them, and time puts back enough for one that cancels or
 //! pings a lot. What runs dry is a rapid reset, provoked resets, or a run of PING, SETTINGS, priority, empty or tiny frames.
 
-use super::frame::ErrorCode;
 use crate::clock::Moment;
 
 /// What a connection starts with, and what time refills it to.
@@ -24,6 +23,9 @@ const EXPANSION_PER_TOKEN: usize = 32;
 
 const MICROS_PER_TOKEN: u64 = 1_000_000 / PER_SECOND as u64;
 
+/// The allowance has run dry.
+pub struct Flood;
+
 pub struct Allowance {
     tokens: u32,
     refilled_at: Moment,
@@ -35,14 +37,14 @@ impl Allowance {
     }
 
     #[inline]
-    pub fn spend(&mut self, tokens: u32, now: Moment) -> Result<(), ErrorCode> {
+    pub fn spend(&mut self, tokens: u32, now: Moment) -> Result<(), Flood> {
         let due = now.as_micros().saturating_sub(self.refilled_at.as_micros()) / MICROS_PER_TOKEN;
         if due > 0 {
             self.refilled_at =
                 Moment::from_micros(self.refilled_at.as_micros() + due * MICROS_PER_TOKEN);
             self.tokens += due.min(BURST.saturating_sub(self.tokens).into()) as u32;
         }
-        self.tokens = self.tokens.checked_sub(tokens).ok_or(ErrorCode::EnhanceYourCalm)?;
+        self.tokens = self.tokens.checked_sub(tokens).ok_or(Flood)?;
         Ok(())
     }
 
@@ -52,7 +54,7 @@ impl Allowance {
         length: usize,
         expanded: usize,
         now: Moment,
-    ) -> Result<(), ErrorCode> {
+    ) -> Result<(), Flood> {
         match expanded.checked_sub(2 * length + FREE_EXPANSION) {
             Some(excess) => self.spend((excess / EXPANSION_PER_TOKEN) as u32, now),
             None => Ok(()),

@@ -1,8 +1,8 @@
-//! Real clients fetch a real site over HTTP/2, byte for byte.
+//! Real clients fetch a real site over HTTP/2 and HTTP/3, byte for byte.
 
 use std::process::Command;
 
-use crate::kit::{command, tool};
+use crate::kit::{command, tool, trust_flag};
 use crate::support::{Browser, Server, Setup, run, wait_until};
 
 const SITE: &str = "/usr/share/doc/python3.11/html";
@@ -46,12 +46,10 @@ impl Site {
 
     /// Stops the server, and returns its log.
     #[track_caller]
-    fn was_fetched_by_http2(mut self) -> String {
+    fn was_fetched_by(mut self, protocol: &str) -> String {
         let log = self.server.stop().stdout;
-        assert!(
-            log.matches(" HTTP/2.0\" 200 ").count() >= self.files.len()
-                && !log.contains(" HTTP/1.")
-        );
+        assert!(log.matches(&format!(" {protocol}\" 200 ")).count() >= self.files.len());
+        assert!(!log.contains(" HTTP/1."));
         log
     }
 }
@@ -61,6 +59,42 @@ impl Site {
 fn chromium() {
     let (site, mut browser) = (Site::start(), Browser::start());
     browser.navigate(&site.server.tls_url("/"));
+    check_in(&site, browser);
+    site.was_fetched_by("HTTP/2.0");
+}
+
+#[test]
+#[ignore = "needs chromium, openssl and python3.11-doc"]
+fn chromium_finds_http3_from_alt_svc() {
+    let site = Site::start();
+    // It takes QUIC only from a public authority, or for a name that is forced on some port. This is not ours.
+    let flags = [&*trust_flag(&site.setup), "--origin-to-force-quic-on=localhost:1"];
+    let mut browser = Browser::with_flags(&flags);
+    let url = format!("https://localhost:{}/", site.server.tls_address().port());
+    let mut protocols = Vec::new();
+    wait_until("a page over HTTP/3", || {
+        browser.navigate(&url);
+        protocols.push(
+            browser.evaluate("performance.getEntriesByType('navigation')[0].nextHopProtocol"),
+        );
+        protocols.last().unwrap() == "h3"
+    });
+    assert_eq!(protocols[0], "h2");
+    check_in(&site, browser);
+    site.was_fetched_by("HTTP/3.0");
+}
+
+#[test]
+#[ignore = "needs aioquic and python3.11-doc"]
+fn aioquic() {
+    let site = Site::start();
+    site.setup.home.write("fetch.py", include_str!("aioquic_client.py"));
+    let line = format!("python3 fetch.py {}", site.server.tls_address().port());
+    assert_eq!(tool(&site.setup, &line).stdout.trim(), site.files.len().to_string());
+    site.was_fetched_by("HTTP/3.0");
+}
+
+fn check_in(site: &Site, mut browser: Browser) {
     browser.evaluate(&format!("{CHECK} void {CHECK_BY_FETCH}.then(count => window.right = count)"));
     // Each wait is for some progress, so a slow machine does not run out of patience.
     for count in (0..site.files.len()).step_by(100) {
@@ -68,8 +102,6 @@ fn chromium() {
     }
     browser.wait_until("'right' in window");
     assert_eq!(browser.evaluate("right"), site.files.len());
-    drop(browser);
-    site.was_fetched_by_http2();
 }
 
 #[test]
@@ -87,6 +119,7 @@ fn firefox() {
         (site.server.tls_address(), printed.trim().split_once('=').unwrap().1);
     let preferences = [
         ("network.dns.disabled", "true"),
+        ("network.http.http3.enable", "false"),
         ("network.proxy.type", "0"),
         ("network.trr.mode", "5"),
         ("datareporting.policy.dataSubmissionEnabled", "false"),
@@ -108,7 +141,7 @@ fn firefox() {
     run(command(&site.setup, &line).env("HOME", profile.path())).succeeded();
 
     let expected = format!("/?right={} ", site.files.len());
-    let log = site.was_fetched_by_http2();
+    let log = site.was_fetched_by("HTTP/2.0");
     assert!(log.contains(&expected), "{:?}", log.lines().find(|line| line.contains("?right=")));
 }
 
@@ -131,7 +164,7 @@ fn node() {
         let printed = tool(&site.setup, &format!("node check.mjs {url}")).stdout;
         assert_eq!(printed.trim(), site.files.len().to_string());
     }
-    site.was_fetched_by_http2();
+    site.was_fetched_by("HTTP/2.0");
 }
 
 #[test]
@@ -144,7 +177,7 @@ fn curl() {
     let flags = "-q -fsS --noproxy * --http2 --cacert cert.pem --parallel --parallel-max 100";
     tool(&site.setup, &format!("curl {flags} --create-dirs --config list"));
     tool(&site.setup, "sha256sum --quiet --check root/sums");
-    site.was_fetched_by_http2();
+    site.was_fetched_by("HTTP/2.0");
 }
 
 #[test]
@@ -159,5 +192,5 @@ fn nghttp() {
             Command::new("nghttp").args(flags).arg(format!("{base}/{file}")).output().unwrap();
         assert!(output.stdout == site.setup.root.read(file), "{file} differs");
     }
-    site.was_fetched_by_http2();
+    site.was_fetched_by("HTTP/2.0");
 }

@@ -1,0 +1,84 @@
+//! A UDP socket for QUIC: batched receives, and sends that the kernel splits where it can.
+
+use std::io::{self, IoSliceMut};
+use std::net::{IpAddr, SocketAddr};
+
+use bytes::BytesMut;
+use quinn_proto::{EcnCodepoint, Transmit};
+use quinn_udp::{RecvMeta, UdpSocketState};
+use socket2::Socket;
+
+/// The most that one call moves: the kernel joins and splits datagrams up to the size of an IP packet.
+const MAX_BATCH_SIZE: usize = u16::MAX as usize;
+const RECEIVES_PER_CALL: usize = 32;
+
+pub struct UdpSocket {
+    pub socket: Socket,
+    state: UdpSocketState,
+}
+
+pub struct Datagram {
+    pub remote: SocketAddr,
+    /// The address that was asked, which matters on a wildcard one.
+    pub local_ip: Option<IpAddr>,
+    pub ecn: Option<EcnCodepoint>,
+    pub bytes: BytesMut,
+}
+
+/// Only the pages that have been received into take memory.
+pub struct ReceiveBuffers(Box<[u8]>);
+
+impl ReceiveBuffers {
+    pub fn new() -> Self {
+        Self(vec![0; RECEIVES_PER_CALL * MAX_BATCH_SIZE].into())
+    }
+}
+
+impl UdpSocket {
+    pub fn new(socket: Socket) -> io::Result<Self> {
+        Ok(Self { state: UdpSocketState::new((&socket).into())?, socket })
+    }
+
+    /// Makes one call. Returns whether more may be waiting.
+    pub fn receive(&self, buffers: &mut ReceiveBuffers, mut each: impl FnMut(Datagram)) -> bool {
+        let mut chunks = buffers.0.chunks_mut(MAX_BATCH_SIZE).map(IoSliceMut::new);
+        let mut slices: [_; RECEIVES_PER_CALL] =
+            std::array::from_fn(|_| chunks.next().expect("there is one for each"));
+        let mut metadata = [RecvMeta::default(); RECEIVES_PER_CALL];
+        let count = self.state.recv((&self.socket).into(), &mut slices, &mut metadata).unwrap_or(0);
+        for (slice, meta) in slices.iter().zip(&metadata[..count]) {
+            let ecn = meta.ecn.and_then(|ecn| EcnCodepoint::from_bits(ecn as u8));
+            for bytes in slice[..meta.len].chunks(meta.stride.max(1)) {
+                each(Datagram {
+                    remote: meta.addr,
+                    local_ip: meta.dst_ip,
+                    ecn,
+                    bytes: bytes.into(),
+                });
+            }
+        }
+        count == RECEIVES_PER_CALL
+    }
+
+    /// Returns false if the socket has no room. Any other failure is a loss, which QUIC repairs.
+    pub fn send(&self, transmit: &Transmit, buffer: &[u8]) -> bool {
+        let transmit = quinn_udp::Transmit {
+            destination: transmit.destination,
+            ecn: transmit.ecn.and_then(|ecn| quinn_udp::EcnCodepoint::from_bits(ecn as u8)),
+            contents: &buffer[..transmit.size],
+            segment_size: transmit.segment_size,
+            src_ip: transmit.src_ip,
+        };
+        let sent = self.state.try_send((&self.socket).into(), &transmit);
+        !sent.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
+    }
+
+    /// How many datagrams of an Ethernet's size one send may hold.
+    pub fn max_segments(&self) -> usize {
+        self.state.max_gso_segments().min(MAX_BATCH_SIZE / 1500)
+    }
+
+    pub fn may_fragment(&self) -> bool {
+        self.state.may_fragment()
+    }
+}
