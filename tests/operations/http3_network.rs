@@ -37,10 +37,10 @@ fn a_wildcard_listener_answers_from_the_address_that_was_asked() {
     Http3::connect(address).unwrap().get("/a").serves("a");
 }
 
-/// Lets a new client's first flight through, and none of the answers.
+/// Lets a new client's first datagram through, and none of the answers.
 fn forged_client(server: &Server) -> Relay {
     let relay = Relay::to(server.tls_address());
-    relay.with(|it| (it.is_one_way, it.client_quota) = (true, Some(2)));
+    relay.with(|it| (it.is_one_way, it.client_quota) = (true, Some(1)));
     let address = relay.address;
     std::thread::spawn(move || connect_quic(address, "localhost", MIB).ok());
     wait_until("an answer", || relay.with(|it| !it.from_server.is_empty()));

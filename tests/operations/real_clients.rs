@@ -73,7 +73,7 @@ fn chromium_finds_http3_from_alt_svc() {
     let url = format!("https://localhost:{}/", site.server.tls_address().port());
     let mut protocols = Vec::new();
     wait_until("a page over HTTP/3", || {
-        browser.navigate(&url);
+        browser.navigate(&format!("{url}?{}", protocols.len()));
         protocols.push(
             browser.evaluate("performance.getEntriesByType('navigation')[0].nextHopProtocol"),
         );

@@ -28,7 +28,12 @@ impl Identity {
 
 /// Accepts any certificate whose key the server holds.
 pub fn client_config(alpn: &[&str]) -> Arc<ClientConfig> {
-    let provider = Arc::new(crypto::aws_lc_rs::default_provider());
+    let mut provider = crypto::aws_lc_rs::default_provider();
+    if alpn == ["h3"] {
+        // So the hello fits one datagram, which leaves the server the least to answer with.
+        provider.kx_groups = vec![crypto::aws_lc_rs::kx_group::X25519];
+    }
+    let provider = Arc::new(provider);
     let algorithms = provider.signature_verification_algorithms;
     let mut config = ClientConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()

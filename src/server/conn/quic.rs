@@ -19,6 +19,8 @@ use crate::server::request::{Client, LoopContext};
 
 /// What quinn, rustls and the keys take.
 const BASE_SIZE: usize = 40 << 10;
+/// quinn's count of received bytes leaves that one out.
+const MIN_FIRST_DATAGRAM: u64 = 1200;
 /// The socket is shared, so no event says when it has room for this connection.
 const SEND_RETRY: Duration = Duration::from_millis(1);
 
@@ -185,7 +187,7 @@ impl QuicConnection {
         // RFC 9000 §8. quinn keeps this limit too, but lets the datagram go that crosses it.
         let would_amplify = self.unproved.is_some() && {
             let stats = self.quic.stats();
-            stats.udp_tx.bytes > 3 * stats.udp_rx.bytes
+            stats.udp_tx.bytes > 3 * (MIN_FIRST_DATAGRAM + stats.udp_rx.bytes)
         };
         if !would_amplify && self.endpoint.socket.send(&transmit, bytes) {
             return Ok(());
