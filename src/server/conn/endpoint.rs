@@ -10,11 +10,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use foldhash::quality::RandomState;
+use quinn_proto::congestion::CubicConfig;
 use quinn_proto::crypto::rustls::QuicServerConfig;
 use quinn_proto::{
     Connection, ConnectionEvent, ConnectionHandle, ConnectionId, ConnectionIdGenerator,
-    DatagramEvent, EndpointConfig, EndpointEvent, Incoming, RandomConnectionIdGenerator,
-    ServerConfig, Transmit, TransportConfig, VarInt,
+    DatagramEvent, EndpointConfig, EndpointEvent, Incoming, MtuDiscoveryConfig,
+    RandomConnectionIdGenerator, ServerConfig, Transmit, TransportConfig, VarInt,
 };
 
 use super::tls::TlsConfig;
@@ -27,6 +28,8 @@ use crate::proto::field_section::MAX_STREAMS;
 const ID_LENGTH: usize = 10;
 /// How much a client may send ahead of what has been read, on all its streams together.
 pub const RECEIVE_WINDOW: u32 = 256 << 10;
+/// 32 packets, as in Chromium and quic-go. They are paced, which the ten of RFC 9002 §7.2 need not be.
+const INITIAL_WINDOW: u64 = 32 * 1452;
 /// The control stream, QPACK's two, and a few of unknown types (RFC 9114 §6.2).
 const MAX_UNIDIRECTIONAL_STREAMS: u32 = 8;
 /// How many first packets may wait for their turn, and how much may follow each. Any more are dropped.
@@ -58,17 +61,23 @@ impl QuicConfig {
 
     fn server_config(
         &self,
+        socket: &UdpSocket,
         Timeouts { header, idle, send, disk, .. }: Timeouts,
     ) -> Arc<ServerConfig> {
         // The driver keeps our timeouts, so QUIC's own must not come first.
         let longest = header.max(idle).max(send).max(disk) + Duration::from_secs(1);
-        let mut transport = TransportConfig::default();
+        let (mut transport, mut cubic, mut discovery) =
+            (TransportConfig::default(), CubicConfig::default(), MtuDiscoveryConfig::default());
+        cubic.initial_window(INITIAL_WINDOW);
+        discovery.upper_bound(socket.max_payload());
         transport
             .max_idle_timeout(longest.try_into().ok())
             .max_concurrent_bidi_streams(VarInt::from_u32(MAX_STREAMS as u32))
             .max_concurrent_uni_streams(MAX_UNIDIRECTIONAL_STREAMS.into())
             .receive_window(RECEIVE_WINDOW.into())
             .stream_receive_window((RECEIVE_WINDOW / 4).into())
+            .congestion_controller_factory(Arc::new(cubic))
+            .mtu_discovery_config(Some(discovery))
             .datagram_receive_buffer_size(None);
         let mut server = self.server.clone();
         server.transport_config(Arc::new(transport));
@@ -151,7 +160,7 @@ impl Endpoint {
         let (mut endpoint, router) = (quic.endpoint.clone(), quic.router.clone());
         endpoint
             .cid_generator(move || Box::new(IdGenerator { router: router.clone(), loop_index }));
-        let server = quic.server_config(config.timeouts);
+        let server = quic.server_config(&socket, config.timeouts);
         let quic = quinn_proto::Endpoint::new(
             Arc::new(endpoint),
             Some(server),
@@ -168,7 +177,9 @@ impl Endpoint {
     }
 
     pub fn reload(&self, quic: &QuicConfig, config: &Config) {
-        self.quic.borrow_mut().set_server_config(Some(quic.server_config(config.timeouts)));
+        self.quic
+            .borrow_mut()
+            .set_server_config(Some(quic.server_config(&self.socket, config.timeouts)));
     }
 
     pub fn instant(&self, moment: Moment) -> Instant {

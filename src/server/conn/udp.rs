@@ -78,6 +78,11 @@ impl UdpSocket {
         self.state.max_gso_segments().min(MAX_BATCH_SIZE / 1500)
     }
 
+    /// What fits in an Ethernet frame.
+    pub fn max_payload(&self) -> u16 {
+        if self.socket.local_addr().is_ok_and(|it| it.is_ipv4()) { 1472 } else { 1452 }
+    }
+
     pub fn may_fragment(&self) -> bool {
         self.state.may_fragment()
     }
