@@ -6,6 +6,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 const MIB: u64 = 1 << 20;
 pub const DEFAULT_CACHE: u64 = 128 * MIB;
+/// The scripts and styles of several releases of a large app.
+pub const MAX_DICTIONARIES: u64 = 32 * MIB;
 /// The least that the server can work with, beside its cache.
 const MIN_REST: u64 = 8 * MIB;
 /// Enough for the longest listing, or for several files to be compressed as hard as can be.
@@ -21,6 +23,8 @@ const MAX_LOG: u64 = 32 * MIB;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Budget {
     pub cache: u64,
+    /// For the versions that deltas are made from.
+    pub dictionaries: u64,
     /// For listings, compression, and the bodies that responses hold outside the cache.
     pub work: u64,
     /// For the connections' own buffers, those in the kernel included.
@@ -40,8 +44,15 @@ impl Budget {
         let rest = ((available - cache - cache / 8) / 4 * 3).max(MIN_REST);
         let log = MAX_LOG.min(rest / 32);
         let work = MAX_WORK.min(rest / 2);
+        let dictionaries = MAX_DICTIONARIES.min(rest / 16);
         // A log has two buffers: one fills while the other is written.
-        Some(Self { cache, work, connections: rest - work - 2 * log, log })
+        Some(Self {
+            cache,
+            dictionaries,
+            work,
+            connections: rest - work - dictionaries - 2 * log,
+            log,
+        })
     }
 
     pub fn largest_cache(available: u64) -> u64 {
@@ -155,9 +166,12 @@ mod tests {
     fn the_shares_fit_whatever_is_available() {
         for available in (16..4000).map(|count| count * MIB).chain([1 << 50]) {
             for cache in [None, Some(0), Some(Budget::largest_cache(available))] {
-                let Budget { cache, work, connections, log } =
+                let Budget { cache, dictionaries, work, connections, log } =
                     Budget::new(available, cache).unwrap();
-                assert!(cache + work + connections + 2 * log < available, "{available}");
+                assert!(
+                    cache + dictionaries + work + connections + 2 * log < available,
+                    "{available}"
+                );
                 assert!(work >= MIB && connections >= MIB);
             }
             assert_eq!(Budget::new(available, Some(available)), None);

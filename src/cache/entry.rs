@@ -5,6 +5,8 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use super::changes::Dependencies;
 use super::content::Content;
+use super::deltas::Deltas;
+use super::dictionaries::Dictionaries;
 use super::open_file::{BLOCK, OpenFile};
 use super::realms::Realms;
 use super::representation::{Effort, Origin, Representation};
@@ -115,6 +117,8 @@ pub struct File {
     pub plain: Arc<Representation>,
     /// By [`Encoding`].
     pub encoded: [Option<Arc<Representation>>; 3],
+    /// `None` unless it is offered as a dictionary.
+    pub deltas: Option<Box<Deltas>>,
     /// The encodings for which no sibling can have been overlooked.
     pub probed: Encodings,
     /// Whether a sibling has yet to be compared with it.
@@ -139,7 +143,8 @@ impl File {
     }
 
     pub fn representations(&self) -> impl Iterator<Item = &Arc<Representation>> {
-        std::iter::once(&self.plain).chain(self.encoded.iter().flatten())
+        let deltas = self.deltas.iter().flat_map(|deltas| deltas.representations());
+        std::iter::once(&self.plain).chain(self.encoded.iter().flatten()).chain(deltas)
     }
 
     /// A representation that is worth compressing again, harder.
@@ -150,6 +155,7 @@ impl File {
     /// Whether some client may have been sent other bytes than the plain ones, with the same date.
     pub fn has_encodings(&self) -> bool {
         self.has_unverified_sibling
+            || self.deltas.is_some()
             || self.encoded.iter().any(Option::is_some)
             || self.compression != Compression::Useless
     }
@@ -173,8 +179,15 @@ impl File {
     }
 
     /// Whether a worker could do no better for this client.
-    pub fn suits(&self, accepted: Accepted) -> bool {
-        self.probed.includes(accepted.all) && self.lacks(accepted).is_none()
+    pub fn suits(&self, accepted: Accepted, dictionaries: &Dictionaries) -> bool {
+        let deltas = self.deltas.as_ref().zip(accepted.dictionary);
+        self.probed.includes(accepted.all)
+            && self.lacks(accepted).is_none()
+            && !deltas.is_some_and(|(deltas, id)| deltas.lacks(id, dictionaries))
+    }
+
+    pub fn delta_for(&self, accepted: Accepted) -> Option<&Arc<Representation>> {
+        self.deltas.as_ref()?.get(accepted.dictionary?)?.representation()
     }
 
     pub fn best_for(&self, accepted: Accepted) -> &Arc<Representation> {

@@ -3,6 +3,8 @@
 pub mod body;
 pub mod changes;
 pub mod content;
+pub mod deltas;
+pub mod dictionaries;
 pub mod entry;
 pub mod freshness;
 pub mod key;

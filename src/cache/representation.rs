@@ -1,6 +1,6 @@
 //! The bytes of one version of a file in one encoding, with the tag and the head that announce them.
 
-use std::fmt::Write;
+use std::fmt::{Display, Write};
 use std::sync::OnceLock;
 
 use super::changes::Changes;
@@ -8,7 +8,7 @@ use super::content::{Content, MAX_IN_MEMORY, Memory};
 use super::revision::Revision;
 use crate::clock::Moment;
 use crate::http::encoding::Encoding;
-use crate::http::fields::Lines;
+use crate::http::fields::{Lines, split_once};
 
 pub struct Representation {
     pub content: Content,
@@ -17,13 +17,36 @@ pub struct Representation {
     pub etag: Tag,
     pub is_utf8: bool,
     pub origin: Origin,
-    pub encoding: Option<Encoding>,
+    pub coding: Coding,
     pub modified: Option<u64>,
     pub head: Head,
     /// The head as HTTP/2 wants it, made at first need.
     pub hpack: OnceLock<Box<[u8]>>,
     /// The same for HTTP/3.
     pub qpack: OnceLock<Box<[u8]>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Coding {
+    Identity,
+    Encoded(Encoding),
+    /// zstd, with a dictionary that the client holds.
+    Delta,
+}
+
+impl Coding {
+    /// For `Content-Encoding`.
+    pub fn name(self) -> Option<&'static str> {
+        match self {
+            Self::Identity => None,
+            Self::Encoded(encoding) => Some(encoding.name()),
+            Self::Delta => Some("dcz"),
+        }
+    }
+
+    pub fn encoding(self) -> Option<Encoding> {
+        if let Self::Encoded(encoding) = self { Some(encoding) } else { None }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -73,9 +96,9 @@ impl Version {
     }
 
     /// Weakly tagged, so that compressing again, harder, keeps 304s working.
-    pub fn compressed(&self, bytes: Vec<u8>, encoding: Encoding) -> Self {
+    pub fn compressed(&self, bytes: Vec<u8>, suffix: impl Display) -> Self {
         let mut etag = Tag::new();
-        write!(etag, "W/{}-{}\"", self.etag.trim_end_matches('"'), encoding.name())
+        write!(etag, "W/{}-{suffix}\"", self.etag.trim_end_matches('"'))
             .expect("a tag has room for the longest name");
         Self { content: Content::Memory(Memory::counted(bytes)), etag, ..*self }
     }
@@ -95,7 +118,7 @@ pub fn hash_tag(bytes: &[u8]) -> Tag {
 }
 
 /// An entity tag, with its quotes.
-pub type Tag = arrayvec::ArrayString<28>;
+pub type Tag = arrayvec::ArrayString<36>;
 
 /// The fields of a 200, ordered so that every other response takes a stretch of them.
 pub struct Head {
@@ -112,6 +135,10 @@ impl Head {
     /// What a 304 repeats (RFC 9110 §15.4.5), and the configured fields.
     pub fn caching(&self) -> &[u8] {
         &self.lines.as_bytes()[..self.marks[0]]
+    }
+
+    pub fn caching_without_tag(&self) -> &[u8] {
+        split_once(self.caching(), b'\n').map_or(&[], |(_, rest)| rest)
     }
 
     pub fn last_modified(&self) -> &[u8] {

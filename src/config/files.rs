@@ -28,9 +28,9 @@ pub(super) fn read_text(path: &Path, kind: &str, origin: &Origin) -> Result<Stri
     Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
 }
 
-/// Checks that the root at `path`, which was named at `origin`, is a readable directory.
-pub(super) fn check_root(path: &Path, origin: &Origin) -> Result<(), Error> {
-    fs::read_dir(path).map(drop).map_err(|error| unreadable(path, "root directory", origin, &error))
+/// Checks that the `kind` of thing at `path`, which was named at `origin`, is a readable directory.
+pub(super) fn check_directory(path: &Path, kind: &str, origin: &Origin) -> Result<(), Error> {
+    fs::read_dir(path).map(drop).map_err(|error| unreadable(path, kind, origin, &error))
 }
 
 fn read(path: &Path) -> io::Result<Vec<u8>> {

@@ -101,6 +101,10 @@ settings! {
     "Responses" {
         /// Send brotli, zstd or gzip to clients that accept it
         COMPRESS: bool = Site One("compress", "on|off") or "on", parse::switch;
+        /// Send returning visitors only what has changed in a file that browsers may keep
+        DELTAS: bool = Site One("deltas", "on|off") or "on", parse::switch;
+        /// An earlier release, laid out like the root, to make deltas from after a restart
+        DELTA_BASE: PathBuf = Mount Many("delta-base", "DIR"), parse::path;
         /// Add a header to every response, written as 'Name: value'
         HEADER: Header = Site Many("header", "HEADER"), header_syntax::line;
         /// Let browsers keep matching files for a year, such as '/assets/**'

@@ -40,6 +40,8 @@ pub struct Site {
     pub etag: EtagMode,
     /// Whether to send compressed responses.
     pub compress: bool,
+    /// Whether to offer dictionaries and send deltas.
+    pub deltas: bool,
     /// Whether the root's index file answers for missing pages.
     pub spa: bool,
     /// Whether `/about` finds `about.html`.
@@ -75,6 +77,8 @@ pub struct Mount {
     pub symlinks: Symlinks,
     /// Whether a directory without an index file is listed.
     pub listing: bool,
+    /// Earlier releases of the root.
+    pub delta_bases: Vec<PathBuf>,
 }
 
 /// Which other origins may read a site's files.
@@ -128,6 +132,7 @@ impl Site {
             base_path: layers.get(&settings::BASE_PATH)?,
             etag: layers.get(&settings::ETAG)?,
             compress: layers.get(&settings::COMPRESS)?,
+            deltas: layers.get(&settings::DELTAS)?,
             spa: layers.get(&settings::SPA)?,
             clean_urls: layers.get(&settings::CLEAN_URLS)?,
             cors,
@@ -156,8 +161,12 @@ impl Mount {
             dotfiles: layers.get(&settings::DOTFILES)?,
             symlinks: layers.get(&settings::SYMLINKS)?,
             listing: layers.get(&settings::LISTING)?,
+            delta_bases: layers.list(&settings::DELTA_BASE)?,
         };
-        files::check_root(&mount.root, &layers.origin(&settings::ROOT))?;
+        files::check_directory(&mount.root, "root directory", &layers.origin(&settings::ROOT))?;
+        for base in &mount.delta_bases {
+            files::check_directory(base, "earlier release", &layers.origin(&settings::DELTA_BASE))?;
+        }
         Ok(mount)
     }
 }

@@ -12,6 +12,7 @@ use super::entry::Storage;
 use super::job::{Job, Output, Task};
 use super::sched::{IoScheduler, Waiting};
 use super::watch::Watcher;
+use crate::cache::dictionaries::Dictionaries;
 use crate::clock::Moment;
 use crate::config::Config;
 use crate::http::StatusCode;
@@ -54,6 +55,10 @@ impl Workers {
 
     pub fn watcher(&self) -> &Watcher {
         &self.storage.watcher
+    }
+
+    pub fn dictionaries(&self) -> &Dictionaries {
+        &self.storage.dictionaries
     }
 
     /// Never blocks. If the pool has ended, the tasks complete as cancelled.

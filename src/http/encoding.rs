@@ -1,5 +1,6 @@
 //! Content codings and the `Accept-Encoding` field (RFC 9110 §12.5.3).
 
+use super::dictionary::DictionaryId;
 use super::fields::weighted;
 use super::request::{Field, Request};
 
@@ -60,23 +61,27 @@ pub struct Accepted {
     pub all: Encodings,
     /// Those that share the highest weight.
     pub favourites: Encodings,
+    /// What it holds, if it takes a delta from that.
+    pub dictionary: Option<DictionaryId>,
 }
 
 impl Accepted {
     /// Makes a look-up find every precompressed sibling, yet selects the plain file.
-    pub const ONLY_TO_PROBE: Self = Self { all: Encodings::ALL, favourites: Encodings(0) };
+    pub const ONLY_TO_PROBE: Self =
+        Self { all: Encodings::ALL, favourites: Encodings(0), dictionary: None };
 
     pub fn by(request: &Request<'_>) -> Self {
         if !request.has(Field::AcceptEncoding) {
             return Self::default();
         }
-        let (mut named, mut others, mut identity) = ([None; 3], 0, 0);
+        let (mut named, mut others, mut identity, mut delta) = ([None; 3], 0, 0, 0);
         for (name, weight) in request.list(Field::AcceptEncoding).map(weighted) {
             let is = |candidate: &str| name.eq_ignore_ascii_case(candidate.as_bytes());
             match Encoding::ALL.into_iter().find(|encoding| is(encoding.name())) {
                 Some(encoding) => named[encoding as usize] = Some(weight),
                 None if is("x-gzip") => named[Encoding::Gzip as usize] = Some(weight),
                 None if is("identity") => identity = weight,
+                None if is("dcz") => delta = weight,
                 None if is("*") => others = weight,
                 None => {}
             }
@@ -88,6 +93,7 @@ impl Accepted {
         Self {
             all: at_least(floor),
             favourites: at_least(weights.into_iter().fold(floor, u16::max)),
+            dictionary: if delta >= floor { DictionaryId::available_to(request) } else { None },
         }
     }
 }

@@ -72,6 +72,12 @@ impl Lines {
         &self.0
     }
 
+    pub fn get(&self, name: &str) -> Option<&[u8]> {
+        self.iter()
+            .find(|(ours, _)| ours.eq_ignore_ascii_case(name.as_bytes()))
+            .map(|(_, value)| value)
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
         let fields = self.0.split(|&byte| byte == b'\n').filter_map(|line| split_once(line, b':'));
         fields.map(|(name, value)| (name, value.trim_ascii()))

@@ -29,33 +29,25 @@ impl Counter {
 }
 
 /// One loop's counts.
+#[derive(Default)]
 pub struct Counters {
     pub connections: Counter,
     pub tasks: Counter,
     pub cache_hits: Counter,
     pub cache_misses: Counter,
+    pub deltas: Counter,
+    pub delta_saved_bytes: Counter,
     sent_bytes: Counter,
     total_micros: Counter,
     by_duration: [Counter; BOUNDS.len()],
-    by_status: [Counter; 600],
+    by_status: ByStatus,
 }
 
-impl Default for Counters {
+struct ByStatus([Counter; 600]);
+
+impl Default for ByStatus {
     fn default() -> Self {
-        let [connections, tasks, cache_hits, cache_misses, sent_bytes, total_micros] =
-            Default::default();
-        let (by_duration, by_status) =
-            (Default::default(), std::array::from_fn(|_| Counter::default()));
-        Self {
-            connections,
-            tasks,
-            cache_hits,
-            cache_misses,
-            sent_bytes,
-            total_micros,
-            by_duration,
-            by_status,
-        }
+        Self(std::array::from_fn(|_| Counter::default()))
     }
 }
 
@@ -67,7 +59,7 @@ impl Counters {
 
     pub fn count_response(&self, status: StatusCode, body_bytes: u64, duration: Duration) {
         let micros = duration.as_micros() as u64;
-        self.by_status[usize::from(status.as_u16())].add(1);
+        self.by_status.0[usize::from(status.as_u16())].add(1);
         self.sent_bytes.add(body_bytes);
         self.total_micros.add(micros);
         self.by_duration[BOUNDS.iter().take_while(|&&bound| micros > bound).count()].add(1);
@@ -88,6 +80,7 @@ pub struct WorkerUsage {
 pub struct Readings<'a> {
     pub loops: &'a [Counters],
     pub cache: &'a Cache,
+    pub dictionary_bytes: u64,
     pub pool: Stats,
     pub cores: usize,
     pub usage: WorkerUsage,
@@ -125,6 +118,17 @@ impl Readings<'_> {
             self.cache.capacity(),
         );
         page.single("cache_entries", "Paths in the cache.", self.cache.entries());
+        page.single("deltas_total", "Responses that were deltas.", self.sum(|it| &it.deltas));
+        page.single(
+            "delta_saved_bytes_total",
+            "How much shorter they were.",
+            self.sum(|it| &it.delta_saved_bytes),
+        );
+        page.single(
+            "dictionary_bytes",
+            "Memory that the dictionaries hold.",
+            self.dictionary_bytes,
+        );
         self.workers(&mut page);
         page.single(
             "log_lines_dropped_total",
@@ -140,7 +144,7 @@ impl Readings<'_> {
     }
 
     fn requests(&self, page: &mut Page) {
-        let by_status = (100..600).map(|status| (status, self.sum(|it| &it.by_status[status])));
+        let by_status = (100..600).map(|status| (status, self.sum(|it| &it.by_status.0[status])));
         let by_status = by_status.filter(|&(status, count)| count > 0 || status == 200);
         page.labelled("requests_total", "Responses by status.", "status", by_status);
         page.single("sent_bytes_total", "Bytes of response bodies.", self.sum(|it| &it.sent_bytes));

@@ -4,17 +4,20 @@ use super::response::Response;
 use crate::config::{self, Cors};
 use crate::http::request::{Field, Request};
 
+/// The value of `Access-Control-Allow-Origin` that the `cors` setting gives this request.
+pub fn allowed_origin<'a>(config: &config::Site, request: &Request<'a>) -> Option<&'a [u8]> {
+    match &config.cors {
+        Cors::Off => None,
+        Cors::Any => Some(b"*"),
+        Cors::Origins(allowed) => request
+            .get(Field::Origin)
+            .filter(|origin| allowed.iter().any(|it| it.as_bytes().eq_ignore_ascii_case(origin))),
+    }
+}
+
 /// Adds what lets the request's origin read the response, if the site allows that origin.
 pub fn allow(config: &config::Site, request: &Request<'_>, response: &mut Response) {
-    let origin = match (&config.cors, request.get(Field::Origin)) {
-        (Cors::Any, _) => b"*",
-        (Cors::Origins(allowed), Some(origin))
-            if allowed.iter().any(|it| it.as_bytes().eq_ignore_ascii_case(origin)) =>
-        {
-            origin
-        }
-        _ => return,
-    };
+    let Some(origin) = allowed_origin(config, request) else { return };
     let mut add = |name, value: &[u8]| response.add_default(config, name, value);
     add("Access-Control-Allow-Origin", origin);
     if request.method == "OPTIONS" && request.has(Field::PreflightMethod) {

@@ -6,7 +6,7 @@ use super::auth::{self, is_acme_token};
 use super::prepared::{Site, is_hidden};
 use super::present::present;
 use super::response::Response;
-use super::{cors, listing};
+use super::{cors, delta, listing};
 use crate::cache::entry::{Absence, Answer, Entry, Found, Resolution};
 use crate::cache::key::{Key, KeyRef, Kind};
 use crate::cache::realms::Realms;
@@ -221,15 +221,27 @@ impl<K: AnswerSource> Deciding<'_, K> {
             .content
             .open()
             .ok_or_else(|| failure(StatusCode::SERVICE_UNAVAILABLE))?;
-        present(self.request, file, representation, content, self.now).map_err(
-            |status| match status {
-                StatusCode::RANGE_NOT_SATISFIABLE => {
-                    let range = format!("bytes */{}", representation.revision.stat.len);
-                    refuse_with(status, "the range starts past the end", "Content-Range", &range)
+        let usual =
+            present(self.request, file, representation, content, self.now).map_err(|status| {
+                match status {
+                    StatusCode::RANGE_NOT_SATISFIABLE => {
+                        let range = format!("bytes */{}", representation.revision.stat.len);
+                        refuse_with(
+                            status,
+                            "the range starts past the end",
+                            "Content-Range",
+                            &range,
+                        )
+                    }
+                    _ => refuse(status, "a precondition does not hold"),
                 }
-                _ => refuse(status, "a precondition does not hold"),
-            },
-        )
+            })?;
+        Ok(match file.deltas {
+            Some(_) => {
+                delta::improve(usual, file, accepted, (&self.site.config, self.request), self.now)
+            }
+            None => usual,
+        })
     }
 
     /// The entry of an answer, if the client may see it.

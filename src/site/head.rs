@@ -9,15 +9,18 @@ use super::listing;
 use crate::cache::content::Content;
 use crate::cache::key::{KeyRef, Kind};
 use crate::cache::realms::Realms;
-use crate::cache::representation::{Head, Origin, Representation, Version};
+use crate::cache::representation::{Coding, Head, Origin, Representation, Version};
 use crate::clock::Date;
 use crate::config::{self, Cors};
-use crate::http::encoding::Encoding;
+use crate::http::dictionary;
 use crate::http::fields::Lines;
 use crate::http::media::{self, Compressibility};
 
 /// 1980-01-03. Nix, image builders and archives freeze times before it, so those say nothing about the content.
 const EARLIEST_REAL_TIME: u64 = 315_705_600;
+const OFFER: &str = "Use-As-Dictionary";
+/// Below this, the fields cost more than a delta could save.
+const MIN_DICTIONARY_LEN: u64 = 256;
 
 /// What all the representations of one file have in common.
 pub struct Description<'a> {
@@ -25,6 +28,8 @@ pub struct Description<'a> {
     content_type: Cow<'a, str>,
     modified: Option<u64>,
     pub compressibility: Compressibility,
+    /// Whether it is offered as a dictionary, and may be sent as a delta.
+    pub is_dictionary: bool,
 }
 
 impl<'a> Description<'a> {
@@ -35,6 +40,7 @@ impl<'a> Description<'a> {
         file_path: &[u8],
         plain: &Version,
         realms: Realms,
+        max_dictionary_len: u64,
     ) -> Self {
         let mut fields = Fields::of_site(config);
         let paths = [file_path, key.subject()];
@@ -68,6 +74,21 @@ impl<'a> Description<'a> {
         if compressibility != Compressibility::Poor {
             fields.vary("Accept-Encoding");
         }
+        let len = plain.revision.stat.len;
+        let is_dictionary = config.deltas
+            && key.kind() == Kind::Page
+            && compressibility == Compressibility::Good
+            && (MIN_DICTIONARY_LEN..=max_dictionary_len).contains(&len)
+            && fields
+                .position("Cache-Control")
+                .is_some_and(|at| dictionary::has_lifetime(&fields.0[at].1));
+        if is_dictionary {
+            fields.vary("Available-Dictionary");
+            if fields.position(OFFER).is_none() {
+                let url = [config.base_path.as_bytes(), key.subject()].concat();
+                fields.0.push((OFFER, dictionary::offer(&url).into()));
+            }
+        }
         if matches!(key.kind(), Kind::Shell | Kind::Listing(_)) {
             fields.vary("Accept");
         }
@@ -79,19 +100,23 @@ impl<'a> Description<'a> {
             content_type,
             modified: seconds.filter(|&it| it >= EARLIEST_REAL_TIME),
             compressibility,
+            is_dictionary,
         }
     }
 
-    pub fn represent(
-        &self,
-        version: Version,
-        origin: Origin,
-        encoding: Option<Encoding>,
-    ) -> Representation {
+    pub fn represent(&self, version: Version, origin: Origin, coding: Coding) -> Representation {
         let Version { content, revision, etag, is_utf8 } = version;
         let mut lines = Lines::with_capacity(320);
         let mut marks = [0; 4];
-        self.fields.write(lines.add("ETag", &*etag));
+        lines.add("ETag", &*etag);
+        if coding == Coding::Delta {
+            // Many shared caches ignore its `Vary`.
+            let mut fields = self.fields.clone();
+            fields.keep_private();
+            fields.write(&mut lines);
+        } else {
+            self.fields.write(&mut lines);
+        }
         marks[0] = lines.as_bytes().len();
         if let Some(modified) = self.modified {
             lines.add("Last-Modified", Date::at(modified).text);
@@ -100,8 +125,8 @@ impl<'a> Description<'a> {
         if self.fields.position("Accept-Ranges").is_none() {
             lines.add("Accept-Ranges", "bytes");
         }
-        if let Some(encoding) = encoding {
-            lines.add("Content-Encoding", encoding.name());
+        if let Some(name) = coding.name() {
+            lines.add("Content-Encoding", name);
         }
         marks[2] = lines.as_bytes().len();
         marks[3] = lines.add("Content-Type", &*self.content_type).as_bytes().len();
@@ -117,7 +142,7 @@ impl<'a> Description<'a> {
             revision,
             is_utf8,
             origin,
-            encoding,
+            coding,
             etag,
             modified: self.modified,
             head,
@@ -147,6 +172,7 @@ pub fn plain_lines(config: Option<&config::Site>) -> Lines {
 }
 
 /// Fields by name, while rules may still replace them.
+#[derive(Clone)]
 struct Fields<'a>(SmallVec<[(&'a str, Cow<'a, str>); 4]>);
 
 impl Default for Fields<'_> {

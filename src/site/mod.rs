@@ -6,6 +6,7 @@
 pub mod auth;
 mod cors;
 mod decide;
+pub mod delta;
 pub mod head;
 pub mod listing;
 mod prepared;

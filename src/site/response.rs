@@ -20,6 +20,8 @@ pub struct Response {
     /// The UDP port to advertise.
     pub http3_port: Option<u16>,
     pub body: Body,
+    /// If the body is a delta, how much shorter it is than the usual one.
+    pub saved_bytes: u32,
     /// Why the request was refused or redirected, for the operator. Never sent.
     pub reason: &'static str,
 }
@@ -27,7 +29,15 @@ pub struct Response {
 impl Response {
     /// Has no body, and does not say so: the caller adds any `Content-Length`.
     pub fn new(status: StatusCode, lines: Lines) -> Self {
-        Self { status, prebuilt: None, lines, http3_port: None, body: Body::default(), reason: "" }
+        Self {
+            status,
+            prebuilt: None,
+            lines,
+            http3_port: None,
+            body: Body::default(),
+            saved_bytes: 0,
+            reason: "",
+        }
     }
 
     pub fn with_content(
@@ -52,7 +62,7 @@ impl Response {
 
     /// The answer to HEAD is the answer to GET without its body.
     pub fn fitted_to(self, is_head: bool) -> Self {
-        if is_head { Self { body: Body::default(), ..self } } else { self }
+        if is_head { Self { body: Body::default(), saved_bytes: 0, ..self } } else { self }
     }
 
     /// Adds a field, unless the site's own headers have given it.
@@ -84,8 +94,7 @@ impl Response {
     }
 
     fn has_configured(&self, config: &config::Site, name: &str) -> bool {
-        let is_named = |(ours, _): (&[u8], &[u8])| ours.eq_ignore_ascii_case(name.as_bytes());
-        config.may_set_header(name) && self.all_lines().flat_map(Lines::iter).any(is_named)
+        config.may_set_header(name) && self.all_lines().any(|lines| lines.get(name).is_some())
     }
 
     pub fn because(self, reason: &'static str) -> Self {

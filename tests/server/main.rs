@@ -18,6 +18,7 @@ mod command_line;
 mod compression;
 mod connections;
 mod cors;
+mod deltas;
 mod downloads;
 mod explain;
 mod fallbacks;

@@ -5,6 +5,7 @@ use std::io::{self, BufReader, Read};
 use crate::cache::content::MAX_IN_MEMORY;
 use crate::cache::representation::Effort;
 use crate::disk::error::out_of_memory;
+use crate::http::dictionary::DictionaryId;
 use crate::http::encoding::Encoding;
 use crate::memory::Reservation;
 
@@ -63,6 +64,36 @@ pub fn encode(
             encoder.finish()?;
         }
     }
+    output.shrink_to_fit();
+    Ok(output)
+}
+
+/// The `dcz` coding (RFC 9842 §5).
+pub fn delta(
+    source: impl Read,
+    len: u64,
+    (id, dictionary): (DictionaryId, &[u8]),
+    effort: Effort,
+) -> io::Result<Vec<u8>> {
+    const MAGIC: [u8; 8] = [0x5e, 0x2a, 0x4d, 0x18, 0x20, 0, 0, 0];
+    let both = len + dictionary.len() as u64;
+    let level = match (effort, both) {
+        (Effort::Quick, ..=0x40_0000) => 7,
+        (Effort::Quick, _) => 3,
+        (Effort::Thorough, ..=0x40_0000) => 19,
+        (Effort::Thorough, _) => 12,
+    };
+    let _reservation =
+        Reservation::work(peak_memory(both, Encoding::Zstd, level)).ok_or_else(out_of_memory)?;
+    let mut output = [&MAGIC[..], &id.0].concat();
+    // A prefix is always raw, even if it starts as a trained dictionary does.
+    let mut encoder = zstd::Encoder::with_ref_prefix(&mut output, level, dictionary)?;
+    encoder.window_log((dictionary.len() as u64 * 5 / 4).clamp(8 * MIB, 128 * MIB).ilog2())?;
+    // The usual tables reach only the end of a large dictionary.
+    encoder.long_distance_matching(true)?;
+    encoder.set_pledged_src_size(Some(len))?;
+    io::copy(&mut BufReader::with_capacity(BUFFER, source), &mut encoder)?;
+    encoder.finish()?;
     output.shrink_to_fit();
     Ok(output)
 }

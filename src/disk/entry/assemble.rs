@@ -4,12 +4,13 @@ use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use super::deltas;
 use super::load::Loaded;
 use super::search::{Purpose, Search};
 use super::siblings::{self, Sibling};
 use crate::cache::content::{Content, MAX_IN_MEMORY, Piece};
 use crate::cache::entry::{Compression, File};
-use crate::cache::representation::{Effort, Origin, Representation, Version};
+use crate::cache::representation::{Coding, Effort, Origin, Representation, Version};
 use crate::cache::revision::WRITEBACK_TIME;
 use crate::disk::compress::encode;
 use crate::disk::error::Stop;
@@ -33,20 +34,27 @@ pub fn assemble(
     if let Some(earlier @ Content::Memory(_)) = same_source.map(|file| &file.plain.content) {
         plain.version.content = earlier.clone();
     }
-    let description =
-        Description::new(&site.config, search.key(), path, &plain.version, search.resolver.realms);
+    let description = Description::new(
+        &site.config,
+        search.key(),
+        path,
+        &plain.version,
+        search.resolver.realms,
+        search.storage.dictionaries.max_len(),
+    );
     let hits = lookup.previous.as_ref().map_or(0, |entry| entry.hits.load(Ordering::Relaxed));
     let memfds = &search.storage.memfds;
-    let represent = |mut version: Version, origin, encoding| {
+    let represent = |mut version: Version, origin, coding| {
         memfds.promote(&mut version.content, hits);
-        Arc::new(description.represent(version, origin, encoding))
+        Arc::new(description.represent(version, origin, coding))
     };
     let is_worth_compressing = description.compressibility == Compressibility::Good
         && same_source.is_none_or(|file| file.compression != Compression::Useless)
         && encode::fits(plain.content.len(), lookup.cache_size);
     let mut file = File {
-        plain: represent(plain.version.clone(), Origin::Stored, None),
+        plain: represent(plain.version.clone(), Origin::Stored, Coding::Identity),
         encoded: Default::default(),
+        deltas: None,
         probed: Encodings::ALL,
         compression: if is_worth_compressing {
             Compression::Available
@@ -66,7 +74,7 @@ pub fn assemble(
             match siblings::find(search, directory, (path, &plain), encoding)? {
                 Sibling::Faithful(sibling) => {
                     file.encoded[encoding as usize] =
-                        Some(represent(sibling.version, Origin::Stored, Some(encoding)));
+                        Some(represent(sibling.version, Origin::Stored, Coding::Encoded(encoding)));
                     search.keep_open(sibling.content);
                 }
                 Sibling::Unverified => {
@@ -80,15 +88,16 @@ pub fn assemble(
         .into_iter()
         .flat_map(File::representations)
         .filter(|it| it.origin != Origin::Stored);
-    for (ours, encoding) in ours.filter_map(|it| Some((it, it.encoding?))) {
-        file.encoded[encoding as usize]
-            .get_or_insert_with(|| represent(ours.version(), ours.origin, Some(encoding)));
+    for (ours, encoding) in ours.filter_map(|it| Some((it, it.coding.encoding()?))) {
+        file.encoded[encoding as usize].get_or_insert_with(|| {
+            represent(ours.version(), ours.origin, Coding::Encoded(encoding))
+        });
     }
 
     let wanted = match lookup.purpose {
         Purpose::Check => None,
         Purpose::Background(Effort::Thorough) => {
-            file.quickly_compressed().and_then(|it| Some((it.encoding?, Effort::Thorough)))
+            file.quickly_compressed().and_then(|it| Some((it.coding.encoding()?, Effort::Thorough)))
         }
         Purpose::Request | Purpose::Background(Effort::Quick) => {
             file.lacks(accepted).map(|it| (it, Effort::Quick))
@@ -98,8 +107,11 @@ pub fn assemble(
         let earlier = file.encoded(encoding).map(|it| &**it);
         match compress(search, (path, &plain), encoding, effort, earlier)? {
             Compressed::Done(version) => {
-                file.encoded[encoding as usize] =
-                    Some(represent(*version, Origin::Compressed(effort), Some(encoding)));
+                file.encoded[encoding as usize] = Some(represent(
+                    *version,
+                    Origin::Compressed(effort),
+                    Coding::Encoded(encoding),
+                ));
             }
             Compressed::NoSmaller => file.compression = Compression::Useless,
             Compressed::NotNow => file.compression = Compression::Postponed,
@@ -107,6 +119,9 @@ pub fn assemble(
                 (file.compression, file.is_provisional) = (Compression::Postponed, true)
             }
         }
+    }
+    if description.is_dictionary {
+        deltas::attach(search, (path, &plain), (&mut file, same_source), represent)?;
     }
     file.is_provisional |= expose_mapped_writes(search, &plain, same_source.is_none());
     search.keep_open(plain.content);
@@ -152,7 +167,7 @@ fn compress(
                 .and_then(|it| it.content.open())
                 .is_none_or(|it| is_smaller_than(&bytes, it.len())) =>
         {
-            Compressed::Done(Box::new(plain.version.compressed(bytes, encoding)))
+            Compressed::Done(Box::new(plain.version.compressed(bytes, encoding.name())))
         }
         // It counts as thorough, so that it is not tried again and again.
         (_, Some(earlier)) => Compressed::Done(Box::new(earlier.version())),

@@ -1,6 +1,7 @@
 //! Builds a cache entry: finds the file, reads one version of it, and gives it its encodings.
 
 mod assemble;
+mod deltas;
 mod list;
 mod load;
 mod lookup;

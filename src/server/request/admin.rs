@@ -33,6 +33,7 @@ pub fn respond(request: &Request<'_>, shared: &Shared, now: Moment) -> Response 
             let readings = Readings {
                 loops: &shared.counters,
                 cache: &shared.cache,
+                dictionary_bytes: shared.workers.dictionaries().bytes(),
                 pool: shared.workers.pool.stats(),
                 cores: shared.workers.cores,
                 usage: shared.workers.scheduler.usage(now),

@@ -16,6 +16,7 @@ use super::pending::{PendingLookup, PendingTask, PendingTasks, Wait, Waiter};
 use super::recompressor::Recompressor;
 use super::shared::{Settings, Shared};
 use crate::cache::content::Content;
+use crate::cache::dictionaries::Dictionaries;
 use crate::cache::entry::{Entry, Resolution};
 use crate::cache::freshness::{Freshness, MAX_AGE};
 use crate::cache::key::{Key, KeyRef, Kind};
@@ -104,7 +105,7 @@ impl CacheFrontend {
             self.launch(query, Purpose::Check, Some(Arc::clone(&entry)), None, None, now);
         }
         match (
-            files_to_serve(&entry, accepted),
+            files_to_serve(&entry, accepted, self.shared.workers.dictionaries()),
             entry.freshness(now, self.settings.config.timeouts.disk),
         ) {
             (Some(open_files), Freshness::Serve) => Ok(Resolution::Entry(entry, open_files)),
@@ -163,8 +164,9 @@ impl CacheFrontend {
             return true;
         };
         // It may have joined a check, and those do not compress.
-        entry.found.file().is_none_or(|file| file.suits(lookup.query.accepted))
-            && entry.answers(&self.shared.workers.watcher().changes, task.launched, arrived)
+        entry.found.file().is_none_or(|file| {
+            file.suits(lookup.query.accepted, self.shared.workers.dictionaries())
+        }) && entry.answers(&self.shared.workers.watcher().changes, task.launched, arrived)
     }
 
     /// Takes the completions, and tells `wake` the slots of the connections that wait for them.
@@ -317,10 +319,14 @@ fn is_password(query: &Query) -> bool {
 }
 
 /// What must stay open to serve an entry to this client; `None` if a worker has work to do first.
-fn files_to_serve(entry: &Entry, accepted: Accepted) -> Option<Vec<Arc<OpenFile>>> {
+fn files_to_serve(
+    entry: &Entry,
+    accepted: Accepted,
+    dictionaries: &Dictionaries,
+) -> Option<Vec<Arc<OpenFile>>> {
     let Some(file) = entry.found.file() else { return Some(Vec::new()) };
     match &file.best_for(accepted).content {
-        _ if !file.suits(accepted) => None,
+        _ if !file.suits(accepted, dictionaries) => None,
         Content::Memory(_) => Some(Vec::new()),
         Content::Disk(open) => Some(vec![open.upgrade().filter(|it| !it.is_stale())?]),
     }

@@ -48,6 +48,7 @@ impl Shared {
     ) -> io::Result<Arc<Self>> {
         let Settings { config, sites, budget } = &settings;
         workers.set_sites(sites);
+        workers.dictionaries().set_capacity(budget.dictionaries);
         Ok(Arc::new(Self {
             workers,
             cache: Cache::new(budget.cache),
@@ -77,6 +78,7 @@ impl Shared {
         // The old entries answer for the old sites only, so they are mere weight now.
         self.cache.reset(settings.budget.cache);
         self.workers.set_sites(&settings.sites);
+        self.workers.dictionaries().set_capacity(settings.budget.dictionaries);
         *self.settings.lock().unwrap_or_else(PoisonError::into_inner) = Arc::new(settings);
     }
 

@@ -298,6 +298,10 @@ fn decide(
     }
     let (counters, is_cache_miss) = (context.counters(), decision.is_cache_miss);
     if is_cache_miss { &counters.cache_misses } else { &counters.cache_hits }.add(1);
+    if response.saved_bytes > 0 {
+        counters.deltas.add(1);
+        counters.delta_saved_bytes.add(response.saved_bytes.into());
+    }
     if !response.reason.is_empty() {
         let target = Escaped(request.target.as_bytes());
         events::debug(format_args!(
