@@ -39,10 +39,21 @@ pub fn attach(
     let (dictionaries, purpose) = (&search.storage.dictionaries, search.lookup.purpose);
     let scope = dictionaries.scope(&search.resolver.site.config, search.resolver.realms);
     let version = (scope, path, plain.version.etag);
-    if search.has_time_for(plain) {
-        remember(search, (path, scope, version), plain.content.len(), || search.reader(plain));
-    } else {
-        file.is_provisional |= earlier.is_none() && !dictionaries.has_version(scope, version);
+    // Where a site is larger than the store, each check must not put its file back in place of another.
+    let is_due = earlier.is_none()
+        || matches!(purpose, Purpose::Background(_))
+        || search
+            .lookup
+            .previous
+            .as_ref()
+            .is_some_and(|it| it.renewals >= 8 && it.renewals.is_power_of_two());
+    if !dictionaries.has_version(scope, version) && is_due {
+        match search.has_time_for(plain) {
+            true => remember(search, (path, scope, version), plain.content.len(), || {
+                search.reader(plain)
+            }),
+            false => file.is_provisional = true,
+        }
     }
 
     let has_bases = !search.resolver.mount().delta_bases.is_empty();
