@@ -67,10 +67,10 @@ impl Dictionaries {
     /// It is made of names and not of indexes, so it holds across a reload.
     pub fn scope(&self, site: &config::Site, realms: Realms) -> Scope {
         let realms = realms.indexes().map(|index| &site.realms[usize::from(index)]);
-        Scope(
-            self.hasher
-                .hash_one((&site.hosts, Vec::from_iter(realms.map(|it| (&it.prefix, &it.file))))),
-        )
+        Scope(self.hasher.hash_one((
+            &site.hosts,
+            Vec::from_iter(realms.map(|it| (&it.prefix, it.login.as_ref().map(|it| &it.file)))),
+        )))
     }
 
     pub fn get(&self, scope: Scope, id: DictionaryId) -> Option<Bytes> {

@@ -107,7 +107,9 @@ impl Absence {
             Self::LinkLeavesRoot => "the link leaves the root; see --symlinks",
             Self::LinksDenied => "links are not followed; see --symlinks",
             Self::Unreadable => "the server may not read it",
-            Self::Secret => "it is the server's own key, password file, configuration or log",
+            Self::Secret => {
+                "it is the server's own key, password file, configuration, state or log"
+            }
         }
     }
 }

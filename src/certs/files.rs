@@ -50,6 +50,11 @@ pub fn parse(files: &Certificate, contents: &[Vec<u8>; 2]) -> Result<Arc<Certifi
         Error::new(format!("{key_path} holds no valid PEM private key"))
             .hint("--tls-key takes a key without a passphrase; `openssl pkey -in OLD -out NEW` removes one")
     })?;
+    if x509_parser::parse_x509_certificate(&chain[0]).is_ok_and(|(_, it)| it.version().0 == 0) {
+        return Err(Error::new(format!("{chain_path} is an X.509 version 1 certificate, which can name no host")).hint(format!(
+            "make a new one: openssl req -x509 -key {key_path} -out {chain_path} -days 365 -subj /CN=HOST -addext subjectAltName=DNS:HOST"
+        )));
+    }
     certified(chain, key).map_err(|error| match error {
         rustls::Error::InconsistentKeys(_) => {
             Error::new(format!("the key {key_path} does not match the certificate {chain_path}"))

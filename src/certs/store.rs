@@ -7,13 +7,25 @@ use rustls::server::{ClientHello, ParsedCertificate, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 
 use super::files::{fingerprint, parse, read};
+use super::managed::Managed;
 use super::self_signed;
 use crate::config::{Certificate, Config, Role};
 use crate::error::Error;
 use crate::observe::events;
 
+/// RFC 8737 §6.2.
+pub const CHALLENGE_PROTOCOL: &[u8] = b"acme-tls/1";
+
+/// Whether it is from an authority that checks TLS-ALPN-01.
+pub fn is_challenge(hello: &ClientHello<'_>) -> bool {
+    hello.alpn().is_some_and(|offered| offered.eq([CHALLENGE_PROTOCOL]))
+}
+
 #[derive(Debug, Default)]
-pub struct Certificates(Mutex<Table>);
+pub struct Certificates {
+    table: Mutex<Table>,
+    pub managed: Managed,
+}
 
 #[derive(Debug, Default)]
 struct Table {
@@ -48,6 +60,7 @@ impl Certificates {
         let files = config.certificates();
         if files.is_empty()
             && !config.tls_self_signed
+            && config.acme_names.is_empty()
             && config.listeners.iter().any(|it| it.role == Role::Tls)
         {
             return Err(Error::new("the HTTPS listeners would have no certificate")
@@ -108,9 +121,7 @@ impl Certificates {
 
     /// Whether a connection that was opened for `server_name` may ask for `host` too (RFC 9110 §7.4).
     pub fn covers(&self, server_name: &str, host: &[u8]) -> bool {
-        let table = self.lock();
-        let (Some(shown), Some(own)) =
-            (table.for_name(server_name.as_bytes()), table.for_name(host))
+        let (Some(shown), Some(own)) = (self.for_name(server_name.as_bytes()), self.for_name(host))
         else {
             return true;
         };
@@ -119,16 +130,30 @@ impl Certificates {
             let certificate = ParsedCertificate::try_from(shown.end_entity_cert().ok()?).ok()?;
             rustls::client::verify_server_name(&certificate, &host).ok()
         };
-        Arc::ptr_eq(shown, own) || names_host().is_some()
+        Arc::ptr_eq(&shown, &own) || names_host().is_some()
+    }
+
+    /// Until a name has its own from the authority, any other stands in.
+    fn for_name(&self, name: &[u8]) -> Option<Arc<CertifiedKey>> {
+        let from_files = || self.lock().for_name(name).cloned();
+        self.managed
+            .certificate(name)
+            .or_else(from_files)
+            .or_else(|| self.managed.any_certificate())
     }
 
     fn lock(&self) -> MutexGuard<'_, Table> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.table.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 impl ResolvesServerCert for Certificates {
     fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
-        self.lock().for_name(hello.server_name().unwrap_or_default().as_bytes()).cloned()
+        let name = hello.server_name().unwrap_or_default();
+        if is_challenge(&hello) {
+            self.managed.challenge_certificate(name)
+        } else {
+            self.for_name(name.as_bytes())
+        }
     }
 }

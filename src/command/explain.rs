@@ -21,7 +21,7 @@ use crate::observe::events::{self, Escaped};
 use crate::pool::{Completions, Outcome};
 use crate::proto::http1::{self, Persistence};
 use crate::server;
-use crate::site::{self, AnswerSource, Channel, Query, Site, auth};
+use crate::site::{self, AnswerSource, Channel, Query, Site, Visitor, auth};
 
 pub fn explain(config: &Config, url: &str, headers: &[(String, String)]) -> Result<String, Error> {
     events::set_level(LogLevel::Error);
@@ -42,6 +42,7 @@ pub fn explain(config: &Config, url: &str, headers: &[(String, String)]) -> Resu
         })?;
     let channel =
         if url.to_ascii_lowercase().starts_with("https:") { Channel::Tls } else { Channel::Plain };
+    let visitor = Visitor { address: None, channel }.behind(&request, config);
 
     let sites = server::prepare_sites(config);
     let site = config.site_for(request.host).map(|index| &sites[index]);
@@ -50,7 +51,7 @@ pub fn explain(config: &Config, url: &str, headers: &[(String, String)]) -> Resu
     let workers = Workers::start(config, 0).map_err(failed)?;
     let (mut learned, now) = (Learned(Vec::new()), Date::now());
     let response = loop {
-        match site::decide(site, &request, channel, &now, &mut learned) {
+        match site::decide((config, site), &request, visitor, &now, &mut learned) {
             Ok(response) => break response,
             Err(query) => {
                 let (trace, tried) = mpsc::channel();
@@ -121,9 +122,18 @@ fn describe_rules(site: &Site, request: &Request<'_>) -> Report {
 
 fn describe_realms(site: &Site, realms: Realms, report: &mut Report) {
     for realm in realms.indexes().map(|index| &site.config.realms[usize::from(index)]) {
-        let line = ("rule", format!("auth for {}/, in the realm \"{}\"", realm.prefix, realm.name));
-        if !report.contains(&line) {
-            report.push(line);
+        let login = realm
+            .login
+            .as_ref()
+            .map(|it| format!("auth for {}/, in the realm \"{}\"", realm.prefix, it.name));
+        let access = realm
+            .address_rules
+            .first()
+            .map(|_| format!("access for {}/, by address", realm.prefix));
+        for line in access.into_iter().chain(login).map(|line| ("rule", line)) {
+            if !report.contains(&line) {
+                report.push(line);
+            }
         }
     }
 }

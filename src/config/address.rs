@@ -54,7 +54,8 @@ impl Display for Address {
 }
 
 impl Address {
-    fn port(&self) -> Option<u16> {
+    /// `None` for a Unix socket.
+    pub fn port(&self) -> Option<u16> {
         match self {
             Self::Host { port, .. } | Self::AllInterfaces { port } => Some(*port),
             Self::Unix(_) => None,

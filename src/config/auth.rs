@@ -1,31 +1,25 @@
-//! Basic-auth realms and their htpasswd files. Every hash that is accepted here is one that bcrypt
+//! Who may log in, and their htpasswd files. Every hash that is accepted here is one that bcrypt
 //! can check in bounded time. No message repeats a hash or a password.
 
-use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::document::expect_keys;
-use super::table::{Key, Origin, Parsed, Table, Value};
+use super::table::{Key, Layers, Origin, Parsed, Value};
 use super::{files, parse};
 use crate::error::Error;
 
-const PREFIX: Key<String> = Key { default: Some("/"), ..Key::new("prefix", parse::url_prefix) };
-const HTPASSWD: Key<PathBuf> = Key::new("htpasswd", parse::path);
-const REALM: Key<String> = Key { default: Some("Restricted"), ..Key::new("realm", realm_name) };
+pub(super) const HTPASSWD: Key<PathBuf> = Key::new("htpasswd", parse::path);
+pub(super) const REALM: Key<String> =
+    Key { default: Some("Restricted"), ..Key::new("realm", realm_name) };
 
-/// The server keeps a set of one site's realms in a `u64`.
-const MAX_REALMS: usize = 64;
 /// What `htpasswd -C` allows. Each step doubles the time for which a login holds a worker.
 const COSTS: RangeInclusive<u32> = 4..=17;
 
-/// A part of a site that needs a password.
+/// A set of users.
 #[derive(Debug)]
-pub struct Realm {
-    /// The URL path that it guards, by whole segments: empty, or such as `/private`.
-    pub prefix: String,
+pub struct Login {
     /// What the browser shows; safe inside a quoted string.
     pub name: String,
     /// The bcrypt hash of each user. With no users, nobody gets in.
@@ -34,26 +28,13 @@ pub struct Realm {
     pub file: PathBuf,
 }
 
-/// The `[[auth]]` tables of `site`, longest prefix first.
-pub(super) fn realms(site: &Table) -> Result<Vec<Realm>, Error> {
-    let mut realms = Vec::<Realm>::new();
-    for table in site.tables("auth")? {
-        expect_keys(table, "[[auth]]", [PREFIX.name, HTPASSWD.name, REALM.name])?;
-        let auth = table.alone();
-        let (prefix, name, file) = (auth.get(&PREFIX)?, auth.get(&REALM)?, auth.get(&HTPASSWD)?);
-        if realms.iter().any(|realm| realm.prefix == prefix) {
-            let error = auth.error(&PREFIX, format!("{prefix}/ is in two [[auth]] tables"));
-            return Err(error.hint("keep one, and put all its users in one file"));
-        }
-        if realms.len() == MAX_REALMS {
-            let error = table.origin.error(format!("a site has over {MAX_REALMS} [[auth]] tables"));
-            return Err(error.hint("guard a common parent, or split the site"));
-        }
+impl Login {
+    /// From an `[[auth]]` table.
+    pub(super) fn new(auth: &Layers) -> Result<Self, Error> {
+        let (name, file) = (auth.get(&REALM)?, auth.get(&HTPASSWD)?);
         let text = files::read_text(&file, "htpasswd file", &auth.origin(&HTPASSWD))?;
-        realms.push(Realm { prefix, name, users: users(&text, &file.as_path().into())?, file });
+        Ok(Self { name, users: users(&text, &file.as_path().into())?, file })
     }
-    realms.sort_by_key(|realm| Reverse(realm.prefix.len()));
-    Ok(realms)
 }
 
 fn realm_name(value: &Value) -> Parsed<String> {

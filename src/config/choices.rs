@@ -32,7 +32,7 @@ pub enum EtagMode {
 }
 
 /// Where the access log goes.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum LogTarget {
     /// Standard output.
     Stdout,

@@ -2,7 +2,7 @@
 
 use super::address::{Address, Role};
 use super::settings::{ADMIN, LISTEN, PORT, REDIRECT_HTTP};
-use super::table::Layers;
+use super::table::{Key, Layers};
 use crate::error::Error;
 
 /// A socket to listen on.
@@ -15,11 +15,19 @@ pub struct Listener {
 }
 
 /// Every listener: the public ones, the redirecting one, the admin one.
-pub(super) fn listeners(top: &Layers, has_certificate: bool) -> Result<Vec<Listener>, Error> {
+pub(super) fn listeners(
+    top: &Layers,
+    has_certificate: bool,
+    has_acme: bool,
+) -> Result<Vec<Listener>, Error> {
+    let faces_internet = has_acme && !top.sets(&LISTEN);
     let usual_role = if has_certificate { Role::Tls } else { Role::Plain };
     let new_port = top.optional(&PORT)?;
     let mut listeners = Vec::new();
-    for (role, mut address) in top.list(&LISTEN)? {
+    for (role, mut address) in top.list(&Key {
+        default: if faces_internet { Some(":443") } else { LISTEN.default },
+        ..LISTEN
+    })? {
         if let Address::Host { port, .. } | Address::AllInterfaces { port } = &mut address {
             *port = new_port.unwrap_or(*port);
         }
@@ -30,7 +38,7 @@ pub(super) fn listeners(top: &Layers, has_certificate: bool) -> Result<Vec<Liste
         return Err(top.error(&LISTEN, "names no address").hint("give one such as 127.0.0.1:8080"));
     }
 
-    let needs_certificate = "set tls-cert and tls-key, or tls-self-signed for development";
+    let needs_certificate = "set acme, or tls-cert and tls-key, or tls-self-signed for development";
     let has_tls = listeners.iter().any(|listener| listener.role == Role::Tls);
     if has_tls && !has_certificate {
         let what = "has an https:// address, but there is no certificate";
@@ -42,7 +50,11 @@ pub(super) fn listeners(top: &Layers, has_certificate: bool) -> Result<Vec<Liste
         return Err(top.error(&REDIRECT_HTTP, "has no HTTPS listener to redirect to").hint(hint));
     }
 
-    for (key, role) in [(&REDIRECT_HTTP, Role::RedirectHttp), (&ADMIN, Role::Admin)] {
+    let redirect = Key {
+        default: if faces_internet { Some(":80") } else { REDIRECT_HTTP.default },
+        ..REDIRECT_HTTP
+    };
+    for (key, role) in [(&redirect, Role::RedirectHttp), (&ADMIN, Role::Admin)] {
         if let Some(address) = top.get(key)? {
             add(&mut listeners, Listener { address, role }, |what| top.error(key, what))?;
         }

@@ -4,6 +4,8 @@
 //! of raw values, which `table` looks up in order of precedence, and `resolve` builds the result.
 //! Only `files` touches the file system. Every error says where the offending value was written.
 
+mod acme;
+mod acme_syntax;
 mod address;
 mod auth;
 mod certificate;
@@ -15,7 +17,9 @@ mod header_syntax;
 mod headers;
 mod hosts;
 mod listen;
+mod networks;
 mod parse;
+mod realms;
 mod redirect;
 mod resolve;
 mod server;
@@ -25,11 +29,13 @@ mod table;
 #[cfg(test)]
 mod tests;
 
+pub use acme::Authority;
 pub use address::{Address, Role};
-pub use auth::Realm;
+pub use auth::Login;
 pub use certificate::Certificate;
 pub use choices::{Dotfiles, EtagMode, LogFormat, LogLevel, LogTarget, Symlinks};
 pub use cli::{Action, Invocation, invocation};
+pub use realms::Realm;
 pub use resolve::Sources;
 pub use server::{Config, Timeouts};
 pub use site::{Cors, Mount, Site};

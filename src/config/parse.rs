@@ -154,11 +154,37 @@ pub(super) fn timeout(value: &Value) -> Parsed<Duration> {
     timeout.ok_or_else(|| "use at least 1ms; a timeout cannot be turned off, only made long".into())
 }
 
-pub(super) fn hsts(value: &Value) -> Parsed<Option<Duration>> {
-    // As written first: in a lifetime, unlike a timeout, `6M` means months.
+/// The value of `Strict-Transport-Security`.
+pub(super) fn hsts(value: &Value) -> Parsed<Option<String>> {
     unless_off(value, |Value { text, .. }| {
-        duration(text, 100).or_else(|_| duration(&text.to_ascii_lowercase(), 100))
+        const DIRECTIVES: [&str; 2] = ["includeSubDomains", "preload"];
+        let words = || text.split([' ', ';', ',']).filter(|word| !word.is_empty());
+        let is_given = |directive: &&str| words().any(|word| word.eq_ignore_ascii_case(directive));
+        let time =
+            words().filter(|word| !DIRECTIVES.iter().any(|it| it.eq_ignore_ascii_case(word)));
+        let time = time.collect::<Vec<_>>().join(" ");
+        // As written first: in a lifetime, unlike a timeout, `6M` means months.
+        let seconds =
+            duration(&time, 100).or_else(|_| duration(&time.to_ascii_lowercase(), 100))?.as_secs();
+        if is_given(&"preload") && (seconds < 31_536_000 || !is_given(&"includeSubDomains")) {
+            return Err("the preload list wants at least '365d includeSubDomains preload'".into());
+        }
+        Ok(DIRECTIVES
+            .into_iter()
+            .filter(is_given)
+            .fold(format!("max-age={seconds}"), |all, it| all + "; " + it))
     })
+}
+
+pub(super) fn request_rate(value: &Value) -> Parsed<Option<usize>> {
+    unless_off(value, |value| count(value, 1_000_000)).map_err(|hint| hint + ", or off")
+}
+
+pub(super) fn mode(value: &Value) -> Parsed<u32> {
+    let mode = u32::from_str_radix(value.text.trim_start_matches("0o"), 8)
+        .ok()
+        .filter(|&mode| mode <= 0o777);
+    mode.ok_or_else(|| "use octal permissions, such as 660".into())
 }
 
 /// An absolute path. Links and `..` stay, so that a link which is swapped later is followed anew.
@@ -196,8 +222,15 @@ pub(super) fn user(value: &Value) -> Parsed<String> {
 }
 
 pub(super) fn network(value: &Value) -> Parsed<IpNet> {
-    let network = value.text.parse().or_else(|_| value.text.parse::<IpAddr>().map(IpNet::from));
-    network.map_err(|_| "use an address or a network, such as 127.0.0.1 or 10.0.0.0/8".into())
+    let network =
+        value.text.parse::<IpNet>().or_else(|_| value.text.parse::<IpAddr>().map(IpNet::from));
+    let network =
+        network.map_err(|_| "use an address or a network, such as 127.0.0.1 or 10.0.0.0/8")?;
+    // Clients' addresses are compared as IPv4 where they can be.
+    let as_ipv4 = |length| {
+        IpNet::new(network.addr().to_canonical(), length).ok().filter(|it| it.addr().is_ipv4())
+    };
+    Ok(network.prefix_len().checked_sub(96).and_then(as_ipv4).unwrap_or(network))
 }
 
 /// A URL path in the form that requests are matched in: decoded, with one slash before each

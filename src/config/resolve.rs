@@ -4,11 +4,15 @@
 //! A rule that would silently hold for nothing is an error, and the working directory is served
 //! only when there is no `[[site]]`.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use super::acme::{self, Authority};
+use super::acme_syntax::Wanted;
 use super::certificate::{Certificate, certificate};
 use super::document::{self, expect_keys};
 use super::hosts::{self, Hosts};
+use super::networks::{AddressRule, Networks};
 use super::server::{Config, Timeouts};
 use super::settings::{self, ROOT, Scope, TLS_SELF_SIGNED};
 use super::site::{INHERITED_TABLES, OWN_TABLES, Site};
@@ -40,11 +44,31 @@ impl Sources {
             return Err(error.hint("keep one of the two"));
         }
         let (sites, hosts) = sites(&top, &file, certificate.as_ref())?;
-        let has_certificate = tls_self_signed || sites.iter().any(|s| s.certificate.is_some());
+        let authority = Authority::new(&top)?;
+        let acme_names = acme_names(&top, &file, &authority)?;
+        let state_dir = acme::state_dir(&top, !acme_names.is_empty())?;
+        let mut roots = sites.iter().flat_map(|site| &site.mounts).map(|mount| &mount.root);
+        if let Some(root) =
+            roots.find(|root| state_dir.as_ref().is_some_and(|it| root.starts_with(it)))
+        {
+            let error =
+                top.error(&settings::STATE_DIR, format!("holds the root {}", root.display()));
+            return Err(error.hint("nothing in it is served, so give it a directory of its own"));
+        }
+        let has_certificate = tls_self_signed
+            || !acme_names.is_empty()
+            || sites.iter().any(|s| s.certificate.is_some());
+        let trusted_proxies = Networks::new(top.list(&settings::TRUSTED_PROXIES)?);
+        let proxy_protocol = top.get(&settings::PROXY_PROTOCOL)?;
+        if proxy_protocol && trusted_proxies.is_empty() {
+            let error = top.error(&settings::PROXY_PROTOCOL, "is taken from nobody");
+            return Err(error.hint("name the proxy's address in trusted-proxies"));
+        }
 
         Ok(Config {
-            listeners: listen::listeners(&top, has_certificate)?,
-            http3: top.get(&settings::HTTP3)?,
+            listeners: listen::listeners(&top, has_certificate, !acme_names.is_empty())?,
+            // Datagrams would bypass the proxy.
+            http3: top.get(&settings::HTTP3)? && !proxy_protocol,
             workers: top.get(&settings::WORKERS)?,
             queue: top.get(&settings::QUEUE)?,
             loops: top.get(&settings::LOOPS)?,
@@ -63,7 +87,15 @@ impl Sources {
             access_log: top.get(&settings::ACCESS_LOG)?,
             log_format: top.get(&settings::LOG_FORMAT)?,
             log_level: top.get(&settings::LOG_LEVEL)?,
-            trusted_proxies: top.list(&settings::TRUSTED_PROXIES)?,
+            trusted_proxies,
+            proxy_protocol,
+            address_rule: AddressRule::new(&top)?,
+            limit_requests: top.get(&settings::LIMIT_REQUESTS)?,
+            public_port: top.optional(&settings::PUBLIC_PORT)?,
+            socket_mode: top.optional(&settings::SOCKET_MODE)?,
+            acme_names,
+            authority,
+            state_dir,
             user: top.optional(&settings::USER)?,
             tls_self_signed,
             certificate,
@@ -87,6 +119,26 @@ impl Sources {
         expect_keys(&file, "the top level", keys(Scope::Server).chain(["site"]))?;
         Ok(file)
     }
+}
+
+fn acme_names(
+    top: &Layers,
+    file: &Table,
+    authority: &Authority,
+) -> Result<BTreeSet<String>, Error> {
+    let mut names = BTreeSet::new();
+    acme::add_names(&mut names, top, &[], authority)?;
+    for table in file.tables("site")? {
+        acme::add_names(&mut names, &top.under(table), &table.alone().list(&HOSTS)?, authority)?;
+    }
+    if names.is_empty()
+        && top.list(&settings::ACME)?.iter().any(|it| matches!(it, Wanted::Hosts(true)))
+    {
+        return Err(top
+            .error(&settings::ACME, "names no host")
+            .hint("give the name, such as example.com"));
+    }
+    Ok(names)
 }
 
 fn keys(scope: Scope) -> impl Iterator<Item = &'static str> {
@@ -158,6 +210,8 @@ fn check_inherited_root(top: &Layers, file: &Table, site: &Table) -> Result<(), 
         "this [[site]] has no root"
     } else if file.entry("auth").is_some() {
         "this [[site]] would serve the top-level root without the top-level [[auth]]"
+    } else if file.entry("access").is_some() {
+        "this [[site]] would serve the top-level root without the top-level [[access]]"
     } else {
         return Ok(());
     };

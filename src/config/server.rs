@@ -1,14 +1,17 @@
 //! The configuration of the whole server, once it is resolved and validated.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
+use std::net::{IpAddr, Ipv4Addr};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::acme::Authority;
 use super::certificate::Certificate;
 use super::choices::{LogFormat, LogLevel, LogTarget};
 use super::hosts::Hosts;
 use super::listen::Listener;
+use super::networks::{AddressRule, Networks};
 use super::site::Site;
 
 /// Everything that the server was told. Paths are absolute, with links left unresolved.
@@ -34,14 +37,30 @@ pub struct Config {
     pub max_connections_per_ip: Option<usize>,
     /// Bytes a second to one connection, never 0.
     pub limit_rate: Option<u64>,
-    /// Where requests are logged.
+    /// Where the requests for no site are logged.
     pub access_log: Option<LogTarget>,
     /// The form of an access log line.
     pub log_format: LogFormat,
     /// The least severe event that is logged.
     pub log_level: LogLevel,
-    /// The peers whose `X-Forwarded-For` is believed.
-    pub trusted_proxies: Vec<ipnet::IpNet>,
+    /// The peers whose forwarded fields are believed.
+    pub trusted_proxies: Networks,
+    /// Whether they start each connection with the PROXY protocol.
+    pub proxy_protocol: bool,
+    /// Who may ask any site.
+    pub address_rule: Option<AddressRule>,
+    /// Requests a second from one address, never 0.
+    pub limit_requests: Option<usize>,
+    /// The HTTPS port that redirects name.
+    pub public_port: Option<u16>,
+    /// The permissions of Unix sockets.
+    pub socket_mode: Option<u32>,
+    /// The names whose certificates come from the authority.
+    pub acme_names: BTreeSet<String>,
+    /// Who certifies them.
+    pub authority: Authority,
+    /// Set if there are such names.
+    pub state_dir: Option<PathBuf>,
     /// The user to become once the sockets are bound.
     pub user: Option<String>,
     /// Whether to make up a certificate at start.
@@ -63,23 +82,32 @@ impl Config {
         self.certificate.iter().chain(of_sites).filter(|pair| seen.insert(*pair)).collect()
     }
 
-    /// The files that must never be served: keys, password files, the config file and the logs.
+    /// Each distinct access log.
+    pub fn access_logs(&self) -> Vec<&LogTarget> {
+        let (of_sites, mut seen) =
+            (self.sites.iter().flat_map(|site| &site.access_log), HashSet::new());
+        self.access_log.iter().chain(of_sites).filter(|target| seen.insert(*target)).collect()
+    }
+
+    /// What must never be served: keys, password files, the config file, the logs and the state directory.
     pub fn secrets(&self) -> Vec<PathBuf> {
         let keys = self.certificates().into_iter().map(|pair| &pair.key);
-        let passwords = self.sites.iter().flat_map(|site| &site.realms).map(|realm| &realm.file);
-        let access_log = self.access_log.as_ref().map(|target| match target {
+        let logins = self.sites.iter().flat_map(|site| &site.realms).flat_map(|realm| &realm.login);
+        let access_logs = self.access_logs().into_iter().map(|target| match target {
             LogTarget::Stdout => "/proc/self/fd/1".into(),
             LogTarget::File(path) => path.clone(),
         });
-        let logs = access_log.into_iter().chain(["/proc/self/fd/2".into()]);
+        let files =
+            keys.chain(logins.map(|login| &login.file)).chain(&self.file).chain(&self.state_dir);
         let all: HashSet<_> =
-            keys.chain(passwords).chain(&self.file).cloned().chain(logs).collect();
+            files.cloned().chain(access_logs).chain(["/proc/self/fd/2".into()]).collect();
         all.into_iter().collect()
     }
 
-    /// Whether this address is among the trusted proxies.
-    pub fn trusts(&self, address: std::net::IpAddr) -> bool {
-        self.trusted_proxies.iter().any(|network| network.contains(&address))
+    /// Whether this address is among the trusted proxies. `None` is a peer on a Unix socket, and so on this machine.
+    #[inline]
+    pub fn trusts(&self, address: Option<IpAddr>) -> bool {
+        self.trusted_proxies.contains(address.unwrap_or(Ipv4Addr::LOCALHOST.into()))
     }
 
     /// The index in [`sites`](Self::sites) of the site that answers for `host`, which has no port.

@@ -9,8 +9,8 @@ use ipnet::IpNet;
 use super::address::{self, Address, Role};
 use super::choices::{Dotfiles, EtagMode, LogFormat, LogLevel, LogTarget, Symlinks};
 use super::header_syntax::{self, Header};
-use super::parse;
 use super::table::{Arity, Key};
+use super::{acme_syntax as acme, parse};
 
 /// What the command line and the file need to know of a setting, whatever its type.
 pub(super) struct Setting {
@@ -114,6 +114,25 @@ settings! {
         /// With portable, replicas agree on the ETag of a file over 1 MiB if its mtime agrees
         ETAG: EtagMode = Site One("etag", "strict|portable") or "strict", parse::etag;
     }
+    "Automatic HTTPS" {
+        /// Get and renew a certificate for this name, accepting the terms of service of Let's Encrypt
+        /// or of --acme-directory. Without --listen, it takes ports 443 and 80
+        ACME: acme::Wanted = Site List("acme", "DOMAIN"), acme::wanted;
+        /// Where the authority may write about the account
+        ACME_EMAIL: String = Server One("acme-email", "ADDRESS"), acme::email;
+        /// The authority's directory
+        ACME_DIRECTORY: String = Server One("acme-directory", "URL")
+            or "https://acme-v02.api.letsencrypt.org/directory", acme::directory;
+        /// The root certificates, in PEM, of a private authority's own HTTPS
+        ACME_CA_FILE: PathBuf = Server One("acme-ca-file", "FILE"), parse::path;
+        /// The key ID for external account binding
+        ACME_EAB_KID: String = Server One("acme-eab-kid", "ID"), |value| Ok(value.text.clone());
+        /// Its HMAC key, in Base64
+        ACME_EAB_KEY: Vec<u8> = Server One("acme-eab-key", "KEY"), acme::binding_key;
+        /// Where the account and the certificates are kept; by default in systemd's
+        /// STATE_DIRECTORY, or else in ~/.local/state/pooled-static
+        STATE_DIR: PathBuf = Server One("state-dir", "DIR"), parse::path;
+    }
     "HTTPS" {
         /// The certificate chain, in PEM; read again whenever it changes
         TLS_CERT: PathBuf = Site One("tls-cert", "FILE"), parse::path;
@@ -126,8 +145,23 @@ settings! {
         /// Redirect plain HTTP on this address to HTTPS, except for ACME challenges
         REDIRECT_HTTP: Option<Address> = Server One("redirect-http", "ADDR") or "off",
             address::plain;
-        /// Send Strict-Transport-Security with this lifetime, such as 365d
-        HSTS: Option<Duration> = Site One("hsts", "TIME") or "off", parse::hsts;
+        /// The HTTPS port for those redirects to name, if clients reach it at neither 443 nor the
+        /// port that it is bound to
+        PUBLIC_PORT: u16 = Server One("public-port", "N"), parse::port;
+        /// Send Strict-Transport-Security, such as 365d or '2y includeSubDomains preload'
+        HSTS: Option<String> = Site One("hsts", "TIME") or "off", parse::hsts;
+    }
+    "Who may ask" {
+        /// Serve only this address or network; others get 403
+        ALLOW: IpNet = Site List("allow", "CIDR"), parse::network;
+        /// Answer this address or network with 403, even if it is allowed
+        DENY: IpNet = Site List("deny", "CIDR"), parse::network;
+        /// Requests a second from one address, after a burst of 200; past that, 429
+        LIMIT_REQUESTS: Option<usize> = Server One("limit-requests", "N") or "off", parse::request_rate;
+        /// Believe the forwarded fields of this address or network, such as 10.0.0.0/8
+        TRUSTED_PROXIES: IpNet = Server List("trusted-proxies", "CIDR"), parse::network;
+        /// Expect the PROXY protocol, version 1 or 2, from the trusted proxies
+        PROXY_PROTOCOL: bool = Server Switch("proxy-protocol", "on|off") or "off", parse::switch;
     }
     "Pool and cache" {
         /// Threads that do the file work: cpu is one a core, io is two a core, and auto is 32, or
@@ -161,7 +195,7 @@ settings! {
     }
     "Operations" {
         /// Log each request to this file, or with - to standard output
-        ACCESS_LOG: Option<LogTarget> = Server One("access-log", "FILE") or "off",
+        ACCESS_LOG: Option<LogTarget> = Site One("access-log", "FILE") or "off",
             parse::log_target;
         /// The form of an access log line
         LOG_FORMAT: LogFormat = Server One("log-format", "combined|json") or "combined",
@@ -169,12 +203,12 @@ settings! {
         /// The least severe event to report on standard error
         LOG_LEVEL: LogLevel = Server One("log-level", "error|warn|info|debug") or "info",
             parse::log_level;
-        /// Believe X-Forwarded-For from this address or network, such as 10.0.0.0/8
-        TRUSTED_PROXIES: IpNet = Server List("trusted-proxies", "CIDR"), parse::network;
         /// Serve /healthz, /readyz, /metrics and a status page on this private address
         ADMIN: Option<Address> = Server One("admin", "ADDR") or "off", address::plain;
         /// Become this user once the sockets are bound
         USER: String = Server One("user", "NAME"), parse::user;
+        /// The permissions of Unix sockets, such as 660; by default the umask decides
+        SOCKET_MODE: u32 = Server One("socket-mode", "MODE"), parse::mode;
         /// After SIGTERM, keep serving this long while /readyz fails
         SHUTDOWN_DELAY: Duration = Server One("shutdown-delay", "TIME") or "0s", parse::delay;
         /// How long responses under way may take to finish at shutdown

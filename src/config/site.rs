@@ -4,12 +4,12 @@
 use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
-use std::time::Duration;
 
-use super::auth::{self, Realm};
 use super::certificate::Certificate;
-use super::choices::{Dotfiles, EtagMode, Symlinks};
+use super::choices::{Dotfiles, EtagMode, LogTarget, Symlinks};
 use super::document::expect_keys;
+use super::networks::AddressRule;
+use super::realms::{self, Realm};
 use super::redirect::Redirect;
 use super::settings::{self, Scope};
 use super::table::{Key, Layers, Table};
@@ -19,7 +19,7 @@ use crate::error::Error;
 /// The tables that a `[[site]]` takes over from the top level.
 pub(super) const INHERITED_TABLES: [&str; 2] = ["headers", "media-types"];
 /// The tables that hold only for the site in which they stand.
-pub(super) const OWN_TABLES: [&str; 4] = ["auth", "mount", "redirect", "error-pages"];
+pub(super) const OWN_TABLES: [&str; 5] = ["access", "auth", "mount", "redirect", "error-pages"];
 
 const PREFIX: Key<String> = Key::new("prefix", parse::url_prefix);
 
@@ -30,8 +30,12 @@ pub struct Site {
     pub hosts: Vec<String>,
     /// Its own certificate, or the top-level one.
     pub certificate: Option<Certificate>,
-    /// The lifetime to send in `Strict-Transport-Security`.
-    pub hsts: Option<Duration>,
+    /// The value of `Strict-Transport-Security`.
+    pub hsts: Option<String>,
+    /// Where its requests are logged.
+    pub access_log: Option<LogTarget>,
+    /// Its own, which holds beside the server's.
+    pub address_rule: Option<AddressRule>,
     /// The URL path below which the site stands: empty, or such as `/app`.
     pub base_path: String,
     /// Longest prefix first. The last is the site's root, with an empty prefix.
@@ -125,7 +129,10 @@ impl Site {
         let (headers, header_rules) = (headers::merged(layers)?, headers::Rules::new(layers)?);
         let names = headers.iter().map(|(name, _)| name.as_str()).chain(header_rules.names());
         let header_names = Vec::from_iter(names.map(str::to_owned).collect::<HashSet<_>>());
+        let is_top_level = layers.0.first().is_some_and(|&file| std::ptr::eq(file, own));
         Ok(Self {
+            access_log: layers.get(&settings::ACCESS_LOG)?,
+            address_rule: if is_top_level { None } else { AddressRule::new(&own.alone())? },
             hosts,
             certificate,
             hsts: layers.get(&settings::HSTS)?,
@@ -147,7 +154,7 @@ impl Site {
                 .map(Redirect::new)
                 .collect::<Result<_, _>>()?,
             mounts: mounts(layers, own)?,
-            realms: auth::realms(own)?,
+            realms: realms::realms(own)?,
         })
     }
 }

@@ -73,10 +73,10 @@ impl Job {
                 Kind::Password(realm) => {
                     permit.enter_compute()?;
                     let realm = &lookup.query.site.config.realms[usize::from(realm)];
-                    Ok(Resolution::PasswordIsRight(auth::verify(
-                        realm,
-                        lookup.query.key.borrowed().subject(),
-                    )))
+                    let credentials = lookup.query.key.borrowed().subject();
+                    Ok(Resolution::PasswordIsRight(
+                        realm.login.as_ref().is_some_and(|it| auth::verify(it, credentials)),
+                    ))
                 }
                 _ => entry::run(lookup, storage, permit)?,
             }),

@@ -29,6 +29,8 @@ struct Table {
     paths: Vec<(PathBuf, Option<u64>)>,
     /// Oldest first. Each is held open, so that no other file gets its inode number.
     files: Vec<((u64, u64), Arc<File>)>,
+    /// Those of the paths that are directories, each with its real path. All in them is secret.
+    directories: Vec<(PathBuf, PathBuf)>,
     /// Since 1970.
     refreshed: Duration,
 }
@@ -39,7 +41,17 @@ impl Secrets {
         let refreshed = sys::time::read(ClockId::RealtimeCoarse);
         let mut files = self.table().files.clone();
         files.retain(|(_, file)| read::stat(file).is_ok_and(|stat| stat.links > 0));
-        let mut has_new = false;
+        let earlier = self.table();
+        let directory = |path: &PathBuf| {
+            // After `--user`, the way there may be shut.
+            let known = || earlier.directories.iter().find(|(it, _)| it == path).cloned();
+            path.is_dir()
+                .then(|| Some((path.clone(), path.canonicalize().ok()?)))
+                .flatten()
+                .or_else(known)
+        };
+        let directories = Vec::from_iter(paths.iter().filter_map(directory));
+        let mut has_new = directories.iter().any(|it| !earlier.directories.contains(it));
         let mut look_at = |path: &Path| {
             let file = rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
             let file = File::from(file.ok()?);
@@ -58,9 +70,16 @@ impl Secrets {
             })
             .collect();
         files.drain(..files.len().saturating_sub(paths.len() + MAX_FORMER));
-        let _closed_after_unlocking =
-            std::mem::replace(&mut *self.lock(), Arc::new(Table { paths, files, refreshed }));
+        let _closed_after_unlocking = std::mem::replace(
+            &mut *self.lock(),
+            Arc::new(Table { paths, files, directories, refreshed }),
+        );
         has_new
+    }
+
+    /// Whether `real` is a secret directory, or lies in one.
+    pub(super) fn enclose(&self, real: &Path) -> bool {
+        self.table().encloses(real)
     }
 
     /// Whether the file at `real`, which was asked for by `name`, is a secret.
@@ -72,7 +91,9 @@ impl Secrets {
         file_system: FileSystem,
     ) -> bool {
         let table = self.table();
-        if table.files.iter().any(|(identity, _)| *identity == stat.identity()) {
+        if table.encloses(real)
+            || table.files.iter().any(|(identity, _)| *identity == stat.identity())
+        {
             return true;
         }
         // A rename or a new link sets the ctime; a swapped directory does not, but it keeps the name.
@@ -92,6 +113,16 @@ impl Secrets {
 
     fn lock(&self) -> MutexGuard<'_, Arc<Table>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Table {
+    /// Storage may ignore letter case.
+    fn encloses(&self, real: &Path) -> bool {
+        let is_secret = |it: &Path| {
+            self.directories.iter().any(|(_, secret)| it.as_os_str().eq_ignore_ascii_case(secret))
+        };
+        !self.directories.is_empty() && real.ancestors().any(is_secret)
     }
 }
 

@@ -71,6 +71,7 @@ known_fields! {
     FetchMode = "sec-fetch-mode",
     FetchSite = "sec-fetch-site",
     ForwardedFor = "x-forwarded-for",
+    ForwardedProto = "x-forwarded-proto",
     IfMatch = "if-match",
     IfModifiedSince = "if-modified-since",
     IfNoneMatch = "if-none-match",

@@ -2,14 +2,19 @@
 
 use std::io::Write;
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
+use super::sink::Sink;
 use crate::clock::Date;
-use crate::config::{Config, LogFormat};
+use crate::config::LogFormat;
 use crate::http::StatusCode;
 use crate::http::request::{Field, Request};
 use crate::site::auth;
 use crate::site::response::Response;
+
+/// Lines go to their writers once there are this many bytes of them.
+pub const BATCH: usize = 64 << 10;
 
 pub struct Facts<'a> {
     /// `None` if it could not be parsed.
@@ -25,6 +30,7 @@ pub struct Line {
     /// The offset at which the missing part is inserted.
     gap: usize,
     format: LogFormat,
+    sink: Arc<Sink>,
 }
 
 impl Line {
@@ -44,8 +50,10 @@ impl Line {
 
 #[derive(Default)]
 pub struct AccessLog {
-    /// Finished lines.
-    pub buffer: Vec<u8>,
+    /// Finished lines, for each log that has any.
+    buffers: Vec<(Arc<Sink>, Vec<u8>)>,
+    /// Their length together.
+    pub buffered: usize,
     /// A finished line's allocation, for the next.
     spare: Vec<u8>,
     /// The latest client as text, since formatting an address costs as much as the rest of the line.
@@ -53,7 +61,13 @@ pub struct AccessLog {
 }
 
 impl AccessLog {
-    pub fn begin(&mut self, format: LogFormat, facts: &Facts<'_>, now: &Date) -> Line {
+    pub fn begin(
+        &mut self,
+        sink: &Arc<Sink>,
+        format: LogFormat,
+        facts: &Facts<'_>,
+        now: &Date,
+    ) -> Line {
         if facts.client != self.client.0 || self.client.1.is_empty() {
             self.client =
                 (facts.client, facts.client.map_or("-".to_owned(), |address| address.to_string()));
@@ -63,51 +77,46 @@ impl AccessLog {
             LogFormat::Combined => combined(&mut text, facts, &self.client.1, now),
             LogFormat::Json => json(&mut text, facts, &self.client.1, now),
         };
-        Line { text, gap, format }
+        Line { text, gap, format, sink: Arc::clone(sink) }
+    }
+
+    pub fn flush(&mut self) {
+        self.buffers.drain(..).for_each(|(sink, lines)| sink.add(&lines));
+        self.buffered = 0;
     }
 
     pub fn finish(
         &mut self,
-        Line { mut text, gap, format }: Line,
+        Line { mut text, gap, format, sink }: Line,
         body_bytes: u64,
         duration: Duration,
     ) {
-        self.buffer.extend_from_slice(&text[..gap]);
-        self.buffer.extend_from_slice(itoa::Buffer::new().format(body_bytes).as_bytes());
+        let at =
+            self.buffers.iter().position(|(it, _)| Arc::ptr_eq(it, &sink)).unwrap_or_else(|| {
+                self.buffers.push((
+                    sink,
+                    Vec::with_capacity(if self.buffers.is_empty() { BATCH + 1024 } else { 0 }),
+                ));
+                self.buffers.len() - 1
+            });
+        let buffer = &mut self.buffers[at].1;
+        let before = buffer.len();
+        buffer.extend_from_slice(&text[..gap]);
+        buffer.extend_from_slice(itoa::Buffer::new().format(body_bytes).as_bytes());
         if let LogFormat::Json = format {
             write!(
-                self.buffer,
+                buffer,
                 ",\"duration_ms\":{}.{:03}",
                 duration.as_millis(),
                 duration.as_micros() % 1000
             )
             .ok();
         }
-        self.buffer.extend_from_slice(&text[gap..]);
+        buffer.extend_from_slice(&text[gap..]);
+        self.buffered += buffer.len() - before;
         text.clear();
         self.spare = text;
     }
-}
-
-/// The nearest address that is not a trusted proxy. Anything farther off is only what that party claims.
-pub fn client_address(
-    peer: Option<IpAddr>,
-    request: &Request<'_>,
-    config: &Config,
-) -> Option<IpAddr> {
-    // A peer on a Unix socket is on this machine.
-    if !config.trusts(peer.unwrap_or(std::net::Ipv4Addr::LOCALHOST.into())) {
-        return peer;
-    }
-    let hops: Vec<_> = request.list(Field::ForwardedFor).collect();
-    let mut client = peer;
-    for hop in hops.iter().rev().map_while(|hop| str::from_utf8(hop).ok()?.parse::<IpAddr>().ok()) {
-        client = Some(hop.to_canonical());
-        if !config.trusts(hop.to_canonical()) {
-            break;
-        }
-    }
-    client
 }
 
 fn user(facts: &Facts<'_>) -> Option<String> {

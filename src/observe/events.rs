@@ -71,6 +71,7 @@ pub enum Topic {
     Links,
     Log,
     Memory,
+    Proxy,
     Queue,
     Storage,
     Watches,

@@ -76,6 +76,17 @@ pub struct WorkerUsage {
     pub root_is_stuck: bool,
 }
 
+/// A name that the server keeps certified.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct CertificateStatus {
+    pub name: String,
+    /// In seconds since 1970; zero until there is a certificate.
+    pub expires: u64,
+    /// In a row.
+    pub failures: u32,
+    pub last_error: Option<String>,
+}
+
 /// The whole server at one instant.
 pub struct Readings<'a> {
     pub loops: &'a [Counters],
@@ -86,6 +97,7 @@ pub struct Readings<'a> {
     pub usage: WorkerUsage,
     pub connections: usize,
     pub dropped_log_lines: u64,
+    pub certificates: Vec<CertificateStatus>,
     pub is_draining: bool,
 }
 
@@ -130,6 +142,7 @@ impl Readings<'_> {
             self.dictionary_bytes,
         );
         self.workers(&mut page);
+        self.certificates(&mut page);
         page.single(
             "log_lines_dropped_total",
             "Lines that a blocked or failing log lost.",
@@ -215,6 +228,28 @@ impl Readings<'_> {
             "worker",
             ages,
         );
+    }
+
+    fn certificates(&self, page: &mut Page) {
+        let [expiry, failures] = ["certificate_expiry_timestamp_seconds", "certificate_failures"];
+        page.describe(expiry, "gauge", "When each name's certificate expires; 0 if it has none.");
+        for it in &self.certificates {
+            page.sample(format_args!("{expiry}{{name=\"{}\"}}", it.name), it.expires);
+        }
+        page.describe(
+            failures,
+            "gauge",
+            "Failed attempts in a row to get it, with the last error.",
+        );
+        for it in &self.certificates {
+            let error = it.last_error.as_deref().unwrap_or_default();
+            let error =
+                error.replace('\\', r"\\").replace('"', "\\\"").replace(char::is_control, " ");
+            page.sample(
+                format_args!("{failures}{{name=\"{}\",error=\"{error}\"}}", it.name),
+                it.failures,
+            );
+        }
     }
 
     fn sum(&self, counter: impl Fn(&Counters) -> &Counter) -> u64 {

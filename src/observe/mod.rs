@@ -2,6 +2,7 @@
 
 pub mod access;
 pub mod events;
+pub mod logs;
 pub mod metrics;
 pub mod sink;
 

@@ -9,4 +9,5 @@ pub mod http3;
 pub mod huffman;
 mod primitives;
 pub mod priority;
+pub mod proxy;
 pub mod scheduler;

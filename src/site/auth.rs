@@ -4,7 +4,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
 use crate::cache::realms::Realms;
-use crate::config::{self, Realm};
+use crate::config::{self, Login, Realm};
 use crate::http::encoding::Encoding;
 use crate::http::fields::{split_once, strip_prefix_ignoring_case};
 use crate::http::request::{Field, Request};
@@ -47,7 +47,7 @@ pub fn suffixes(site: &config::Site) -> impl Iterator<Item = (&'static str, &'st
 }
 
 /// Where a certificate authority looks for its token (RFC 8555 §8.3).
-const ACME_DIRECTORY: &str = "/.well-known/acme-challenge";
+pub const ACME_DIRECTORY: &str = "/.well-known/acme-challenge";
 
 /// The authority has no password and must reach the token, so rules for the whole site pass these by.
 pub fn is_acme_token(path: &[u8]) -> bool {
@@ -69,10 +69,10 @@ pub fn name_and_password(credentials: &[u8]) -> Option<(String, Vec<u8>)> {
 }
 
 /// Slow by design, so it belongs on a worker.
-pub fn verify(realm: &Realm, credentials: &[u8]) -> bool {
+pub fn verify(login: &Login, credentials: &[u8]) -> bool {
     let Some((name, password)) = name_and_password(credentials) else { return false };
-    let own_hash = realm.users.get(&name);
+    let own_hash = login.users.get(&name);
     // An unknown name takes as long as a known one, so that timing does not tell them apart.
-    let hash = own_hash.or(realm.users.values().next());
+    let hash = own_hash.or(login.users.values().next());
     hash.is_some_and(|hash| bcrypt::verify(password, hash).unwrap_or(false)) && own_hash.is_some()
 }

@@ -6,11 +6,13 @@ use super::auth::{self, is_acme_token};
 use super::prepared::{Site, is_hidden};
 use super::present::present;
 use super::response::Response;
+use super::visitor::{Channel, Visitor};
 use super::{cors, delta, listing};
 use crate::cache::entry::{Absence, Answer, Entry, Found, Resolution};
 use crate::cache::key::{Key, KeyRef, Kind};
 use crate::cache::realms::Realms;
 use crate::clock::Date;
+use crate::config::Config;
 use crate::http::StatusCode;
 use crate::http::encoding::Accepted;
 use crate::http::fields::Lines;
@@ -36,25 +38,16 @@ pub struct Query {
     pub accepted: Accepted,
 }
 
-/// How the request arrived.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Channel {
-    Plain,
-    Tls,
-    /// On a listener that sends clients to HTTPS on this port.
-    RedirectTo(u16),
-}
-
 /// Decides the response, or names the next thing to find out. `site` is `None` if no site has the request's host.
 pub fn decide(
-    site: Option<&Arc<Site>>,
+    (server, site): (&Config, Option<&Arc<Site>>),
     request: &Request<'_>,
-    channel: Channel,
+    visitor: Visitor,
     now: &Date,
     answers: &mut impl AnswerSource,
 ) -> Result<Response, Query> {
     let response = match site {
-        Some(site) => Deciding { site, request, channel, now, answers }.respond()?,
+        Some(site) => Deciding { server, site, request, visitor, now, answers }.respond()?,
         None => Response::plain(StatusCode::NOT_FOUND, Lines::default())
             .because("no site has this host name"),
     };
@@ -79,9 +72,10 @@ fn refuse_with(status: StatusCode, reason: &'static str, name: &str, value: &str
 }
 
 struct Deciding<'a, K> {
+    server: &'a Config,
     site: &'a Arc<Site>,
     request: &'a Request<'a>,
-    channel: Channel,
+    visitor: Visitor,
     now: &'a Date,
     answers: &'a mut K,
 }
@@ -97,14 +91,25 @@ impl<K: AnswerSource> Deciding<'_, K> {
         };
         let config = &self.site.config;
         cors::allow(config, self.request, &mut response);
-        if let (Channel::Tls, Some(span)) = (self.channel, config.hsts) {
-            let value = format!("max-age={}", span.as_secs());
+        if let (Channel::Tls, Some(value)) = (self.visitor.channel, &config.hsts) {
             response.add_default(config, "Strict-Transport-Security", value);
         }
         Ok(response)
     }
 
     fn route(&mut self) -> Result<Response, Stop> {
+        let (encoded, _) = target::split_query(self.request.target);
+        let path = CleanPath::parse(encoded);
+        let mut address_rules =
+            self.server.address_rule.iter().chain(&self.site.config.address_rule);
+        if !address_rules.all(|rule| rule.admits(self.visitor.ip()))
+            && !path.as_ref().is_some_and(|path| is_acme_token(path.as_bytes()))
+        {
+            return Err(refuse(
+                StatusCode::FORBIDDEN,
+                "the address is not let in; see --allow and --deny",
+            ));
+        }
         match self.request.method {
             "GET" | "HEAD" => {}
             "OPTIONS" => {
@@ -121,11 +126,10 @@ impl<K: AnswerSource> Deciding<'_, K> {
                 ));
             }
         }
-        let (encoded, _) = target::split_query(self.request.target);
-        let path = CleanPath::parse(encoded).ok_or_else(|| {
+        let path = path.ok_or_else(|| {
             refuse(StatusCode::BAD_REQUEST, "the path is malformed, or climbs above the root")
         })?;
-        if let Channel::RedirectTo(port) = self.channel {
+        if let Channel::RedirectTo(port) = self.visitor.channel {
             // A certificate authority asks over plain HTTP, and knows nothing of the base path.
             return if is_acme_token(path.as_bytes()) {
                 self.page(&path)
@@ -254,8 +258,21 @@ impl<K: AnswerSource> Deciding<'_, K> {
     }
 
     fn authorise(&mut self, realms: Realms) -> Result<(), Stop> {
-        for index in realms.indexes() {
-            if let Channel::RedirectTo(_) = self.channel {
+        let realm = |index: u8| &self.site.config.realms[usize::from(index)];
+        if !realms
+            .indexes()
+            .flat_map(|it| &realm(it).address_rules)
+            .all(|rule| rule.admits(self.visitor.ip()))
+        {
+            return Err(refuse(
+                StatusCode::FORBIDDEN,
+                "an access rule does not let the address in",
+            ));
+        }
+        for (index, login) in
+            realms.indexes().filter_map(|it| Some((it, realm(it).login.as_ref()?)))
+        {
+            if let Channel::RedirectTo(_) = self.visitor.channel {
                 return Err(refuse(
                     StatusCode::FORBIDDEN,
                     "an auth rule guards it, and passwords belong on HTTPS",
@@ -268,7 +285,7 @@ impl<K: AnswerSource> Deciding<'_, K> {
                 verdict.transpose().map_err(failure)?,
                 Some(Resolution::PasswordIsRight(true))
             ) {
-                let name = &self.site.config.realms[usize::from(index)].name;
+                let name = &login.name;
                 let challenge = format!("Basic realm=\"{name}\", charset=\"UTF-8\"");
                 let reason = "an auth rule guards it, and the password is missing or wrong";
                 return Err(refuse_with(
@@ -346,6 +363,9 @@ impl<K: AnswerSource> Deciding<'_, K> {
         if host.is_empty() {
             return Err(refuse(StatusCode::BAD_REQUEST, "a redirect to HTTPS needs a host"));
         }
+        // A client that named no port came by 80, so a port mapping may lead here, and 443 is the best guess.
+        let port =
+            self.server.public_port.unwrap_or(if self.request.port.is_none() { 443 } else { port });
         let port = if port == 443 { String::new() } else { format!(":{port}") };
         Ok(self.moved(
             StatusCode::MOVED_PERMANENTLY,

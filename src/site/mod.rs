@@ -12,6 +12,8 @@ pub mod listing;
 mod prepared;
 mod present;
 pub mod response;
+mod visitor;
 
-pub use decide::{AnswerSource, Channel, Query, decide};
+pub use decide::{AnswerSource, Query, decide};
 pub use prepared::{Site, is_hidden};
+pub use visitor::{Channel, Visitor};

@@ -43,9 +43,9 @@ pub fn trim_allocator() {
 }
 
 pub struct User {
-    name: CString,
-    id: libc::uid_t,
-    group: libc::gid_t,
+    pub name: CString,
+    pub id: libc::uid_t,
+    pub group: libc::gid_t,
 }
 
 pub fn find_user(name: &str) -> io::Result<User> {

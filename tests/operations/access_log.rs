@@ -281,5 +281,5 @@ fn goaccess_parses_every_line() {
     tool(&setup, "goaccess access.log --no-global-config --log-format=COMBINED -o report.json");
     let report: Value = serde_json::from_slice(&setup.home.read("report.json")).unwrap();
     let totals = &report["general"];
-    assert_eq!([&totals["valid_requests"], &totals["failed_requests"]], [12, 0], "{totals}");
+    assert_eq!([&totals["valid_requests"], &totals["failed_requests"]], [15, 0], "{totals}");
 }

@@ -11,6 +11,9 @@ mod kit;
 mod support;
 
 mod access_log;
+mod acme;
+mod acme_state;
+mod address_rules;
 mod admin;
 mod bad_clients;
 mod certificates;
@@ -37,6 +40,7 @@ mod loops;
 mod manuals;
 mod memory;
 mod pool_flow;
+mod proxies;
 mod real_clients;
 mod reload;
 mod replicas;

@@ -75,12 +75,17 @@ fn redirect_listener_serves_only_acme_challenges() {
     server.client(Protocol::Http1Tls).get("/secret").serves("secret");
     for protocol in [Protocol::Http1, Protocol::Http2] {
         let mut client = Client::new(server.announced("redirecting on http://"), protocol);
-        for (host, name) in [("a.test", "a.test"), ("a.test:80", "a.test"), ("[::1]:80", "[::1]")] {
+        let bound = |name| format!("{name}:{port}");
+        for (host, authority) in [
+            ("a.test", "a.test".into()),
+            ("a.test:80", bound("a.test")),
+            ("[::1]:80", bound("[::1]")),
+        ] {
             for target in ["/secret", "/a%20b/?x=%0d&y", "/.well-known/other"] {
                 client
                     .send(&Request::get(target).host(host))
                     .has_status_in(&[301, 308])
-                    .has_header("location", &format!("https://{name}:{port}{target}"));
+                    .has_header("location", &format!("https://{authority}{target}"));
             }
         }
         client.get("/.well-known/acme-challenge/token").serves("proof");

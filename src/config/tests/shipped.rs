@@ -30,7 +30,10 @@ fn the_shipped_file_serves_www_with_the_defaults() {
 
 #[test]
 fn the_examples_in_the_shipped_file_work_together() {
-    let config = Scratch::new().load(uncommented()).unwrap();
+    let scratch = Scratch::new();
+    scratch.mkdir("conf/tls");
+    scratch.write("tls/private-root.pem", "-----BEGIN CERTIFICATE-----");
+    let config = scratch.load(uncommented()).unwrap();
     assert_eq!((config.listeners.len(), config.sites.len()), (3, 2));
     assert_eq!((config.sites[0].mounts.len(), config.sites[0].realms.len()), (2, 1));
     assert_eq!(config.sites[1].redirect(b"/source").unwrap().0, 302);

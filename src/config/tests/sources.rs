@@ -86,7 +86,7 @@ fn words_and_units_are_read_in_any_letter_case() {
     assert_eq!(config.timeouts.idle, Duration::from_secs(120));
     assert_eq!((config.log_format, &config.access_log), (LogFormat::Json, &None));
     let site = &config.sites[0];
-    assert_eq!((site.compress, site.hsts), (false, Some(Duration::from_secs(365 * 86400))));
+    assert_eq!((site.compress, site.hsts.as_deref()), (false, Some("max-age=31536000")));
     assert_eq!(site.cors, Cors::Origins(vec!["https://app.example.com".into()]));
 }
 
@@ -102,7 +102,7 @@ fn files_work_however_an_editor_saved_them() {
         let scratch = Scratch::new();
         scratch.write("users", save(&format!("ann:{HASH}\nzoë:{HASH}:a comment\n")));
         let config = scratch.load(save("workers = 3\n[[auth]]\nhtpasswd = 'users'\n")).unwrap();
-        let users = &config.sites[0].realms[0].users;
+        let users = &config.sites[0].realms[0].login.as_ref().unwrap().users;
         assert_eq!((config.workers, users.len()), (3, 2));
         assert_eq!([&users["ann"], &users["zoë"]], [HASH, HASH]);
     }
@@ -113,7 +113,7 @@ fn each_load_reads_the_files_anew_and_the_last_user_can_be_removed() {
     let scratch = Scratch::new();
     scratch.write("site.toml", "[[auth]]\nhtpasswd = 'users.htpasswd'");
     let sources = invoke(&[], &["--config", scratch.path("site.toml").to_str().unwrap()]).sources;
-    let users = || sources.load().unwrap().sites[0].realms[0].users.len();
+    let users = || sources.load().unwrap().sites[0].realms[0].login.as_ref().unwrap().users.len();
     assert_eq!(users(), 1);
     scratch.write("users.htpasswd", "");
     assert_eq!(users(), 0);

@@ -107,7 +107,9 @@ fn describe(
         || search.storage.secrets.include(&stat, name, &real, resolver.permit.file_system());
     let (size, everyone, needed) = match FileType::from_raw_mode(stat.mode) {
         FileType::RegularFile if !is_secret() => (Some(stat.len), 0o444, Access::READ_OK),
-        FileType::Directory => (None, 0o111, Access::EXEC_OK),
+        FileType::Directory if !search.storage.secrets.enclose(&real) => {
+            (None, 0o111, Access::EXEC_OK)
+        }
         _ => return Ok(None),
     };
     if stat.mode & everyone != everyone {

@@ -95,7 +95,9 @@ impl Attempt<'_> {
         let directory = directory.inspect_err(|stop| self.search.report(parent, Err(stop)))?;
         self.directory = Some(Arc::clone(&directory));
 
-        if let Kind::Listing(view) = key.kind() {
+        if name.is_empty() && self.search.storage.secrets.enclose(&directory.real) {
+            return Err(Stop::Absent(Absence::Secret));
+        } else if let Kind::Listing(view) = key.kind() {
             self.rely_on_absence();
             let page = list::page(&mut self.search, &directory, path, view)?;
             let version = Version::in_memory(page, Revision::default());

@@ -2,6 +2,7 @@
 
 use std::io::{self, IoSlice};
 use std::net::Shutdown;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,7 +12,8 @@ use super::tls::{self, Tls};
 use super::transport::Transport;
 use super::turn::{GRACE, Next, Scratch, Turn};
 use crate::clock::Moment;
-use crate::observe::events;
+use crate::observe::events::{self, Topic};
+use crate::proto::proxy::{self, Progress};
 use crate::server::request::{Client, LoopContext, Service, Transaction};
 use crate::site::Channel;
 use crate::sys::socket::Stream;
@@ -24,6 +26,8 @@ const BASE_SIZE: usize = 4 << 10;
 const DOWNLOAD_SIZE: usize = 128 << 10;
 
 enum Protocol {
+    /// A proxy has yet to say whose connection this is.
+    Proxy(Box<proxy::Decoder>),
     /// Has not been answered yet, so the header timeout runs from the accept.
     New,
     /// Between HTTP/1.1 requests, which takes no memory.
@@ -53,11 +57,36 @@ impl TcpConnection {
         }
     }
 
+    pub fn expect_proxy_header(&mut self) {
+        self.protocol = Protocol::Proxy(Box::default());
+    }
+
+    /// Takes what belongs to a proxy's header off the front of `received`. Returns whether that has named the client.
+    #[inline]
+    pub fn take_proxy_header(&mut self, input: &[u8], received: &mut Range<usize>) -> bool {
+        let Protocol::Proxy(decoder) = &mut self.protocol else { return false };
+        let progress = decoder.decode(&input[received.clone()]);
+        let Progress::Done { used, client } = progress else {
+            if progress == Progress::Invalid {
+                events::warn_sparingly(
+                    Topic::Proxy,
+                    format_args!("a trusted proxy sent no PROXY header; see --proxy-protocol"),
+                );
+                self.is_broken = true;
+            }
+            received.start = received.end;
+            return false;
+        };
+        (self.protocol, self.client.address) = (Protocol::New, client.or(self.client.address));
+        received.start += used;
+        client.is_some()
+    }
+
     /// Whether there is input, and room for it. A connection that does not take its responses is not read.
     pub fn can_read(&self) -> bool {
         // TLS can answer input by itself, so its output counts too.
         let has_room = match &self.protocol {
-            Protocol::Lingering { .. } => true,
+            Protocol::Proxy(_) | Protocol::Lingering { .. } => true,
             Protocol::New | Protocol::Idle => !self.transport.has_output(),
             Protocol::Http1(http1) => http1.wants_input() && !self.transport.has_output(),
             Protocol::Http2(http2) => http2.wants_input(),
@@ -77,7 +106,7 @@ impl TcpConnection {
         match &self.protocol {
             _ if self.transport.has_output() => None,
             Protocol::Idle => Some(self.transport.active_at),
-            Protocol::New => after_grace(self.transport.active_at),
+            Protocol::Proxy(_) | Protocol::New => after_grace(self.transport.active_at),
             Protocol::Lingering { since } => after_grace(*since),
             Protocol::Http1(http1) => after_grace(http1.reading_head_since()?),
             Protocol::Http2(http2) => after_grace(http2.idle_since()?),
@@ -104,7 +133,7 @@ impl TcpConnection {
         match &self.protocol {
             Protocol::Http1(http1) => http1.transaction().is_some(),
             Protocol::Http2(http2) => !http2.streams.is_empty(),
-            Protocol::New => false,
+            Protocol::Proxy(_) | Protocol::New => false,
             Protocol::Idle | Protocol::Lingering { .. } => self.transport.queued_at_most > 0,
         }
     }
@@ -116,6 +145,7 @@ impl TcpConnection {
                 (http1.heap_size(), http1.transaction().is_some_and(Transaction::is_download))
             }
             Protocol::Http2(http2) => (http2.heap_size(), http2.streams.has_download()),
+            Protocol::Proxy(decoder) => (decoder.heap_size(), false),
             _ => (0, false),
         };
         let tls = self.transport.tls.as_ref().map_or(0, |tls| tls.heap_size());
@@ -161,6 +191,10 @@ impl TcpConnection {
         }
         if let Protocol::Lingering { since } = self.protocol {
             return Ok(self.linger(since, !received.is_empty(), context));
+        } else if let Protocol::Proxy(_) = self.protocol {
+            let deadline = self.transport.active_at + context.config().timeouts.header;
+            let is_over = context.now >= deadline || self.transport.input_has_ended();
+            return Ok(if is_over { Next::Close } else { Next::Until(deadline) });
         }
         let is_tls = self.client.service == Service::Files(Channel::Tls);
         if is_tls && self.transport.tls.is_none() && !received.is_empty() {

@@ -17,6 +17,7 @@ use crate::clock::Moment;
 use crate::config::Sources;
 use crate::disk::Workers;
 use crate::memory::Budget;
+use crate::observe::logs::AccessLogs;
 use crate::proto::http2::frame::{self, Header};
 use crate::proto::http2::{ErrorCode, StreamId};
 use crate::server::request::{Client, LoopContext, Service, Settings, Shared};
@@ -122,8 +123,16 @@ impl Bench {
         let (workers, log) = (Workers::start(&config, 1024).unwrap(), Wire::default());
         let (sites, budget) =
             (Site::all(&config, |root| root.into()), Budget::new(1 << 30, Some(0)).unwrap());
-        let shared =
-            Shared::new(Settings { config, sites, budget }, workers, Box::new(log.clone()), 1024);
+        let access_logs = AccessLogs::open(&config, 1 << 20, &AccessLogs::default(), |_| {
+            Ok(Box::new(log.clone()))
+        })
+        .unwrap();
+        let shared = Shared::new(
+            Settings { config, sites, budget, access_logs },
+            workers,
+            Arc::default(),
+            1024,
+        );
         let context = LoopContext::new(0, shared.unwrap(), false).unwrap();
         let client = Client {
             address: Some([192, 0, 2, 1].into()),
@@ -201,7 +210,7 @@ impl Bench {
     fn close(mut self) -> Vec<String> {
         self.connection.close(&mut self.context);
         self.context.flush_log();
-        self.context.shared.access_log.flush(seconds(30));
+        self.context.settings.access_logs.all[0].1.flush(seconds(30));
         let log = String::from_utf8(self.log.0.lock().unwrap().taken.clone()).unwrap();
         log.lines()
             .map(|line| line.split_once("] ").map_or(line, |(_, rest)| rest).to_owned())

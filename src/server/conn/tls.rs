@@ -7,7 +7,7 @@ use rustls::crypto::{CryptoProvider, aws_lc_rs};
 use rustls::server::{Acceptor, ClientHello};
 use rustls::{NamedGroup, ServerConfig, ServerConnection};
 
-use crate::certs::Certificates;
+use crate::certs::{CHALLENGE_PROTOCOL, Certificates, is_challenge};
 use crate::sys::socket::Stream;
 
 /// rustls's own state and the keys.
@@ -59,6 +59,11 @@ impl TlsConfig {
     }
 
     fn for_client(&self, hello: &ClientHello<'_>) -> Arc<ServerConfig> {
+        if is_challenge(hello) {
+            let mut config = ServerConfig::clone(&self.with_p384);
+            config.alpn_protocols = vec![CHALLENGE_PROTOCOL.into()];
+            return Arc::new(config);
+        }
         let ours = &self.usual.crypto_provider().kx_groups;
         let has_usual = hello
             .named_groups()

@@ -14,8 +14,8 @@ use signal_hook_mio::v1_0::Signals;
 use super::notify::notify;
 use super::reload::Command;
 use crate::clock::Moment;
-use crate::observe::events;
 use crate::observe::metrics::Counters;
+use crate::observe::{events, sink};
 use crate::server::reactor::{Message, Reactors};
 use crate::server::request::Shared;
 use crate::sys;
@@ -133,12 +133,18 @@ impl Control {
                 _ => {}
             }
             shared.workers.monitor(STUCK_AFTER.min(timeouts.disk));
-            reported.update(shared, now);
+            reported.update(now);
             trimmer.update(shared, now);
         };
         let patience = if code == ExitCode::SUCCESS { FLUSH_TIME } else { FLUSH_TIME / 20 };
-        shared.access_log.flush(patience);
-        reported.update(shared, Moment::NEVER);
+        let deadline = Moment::now() + patience;
+        shared
+            .settings()
+            .access_logs
+            .all
+            .iter()
+            .for_each(|(_, log)| log.flush(deadline - Moment::now()));
+        reported.update(Moment::NEVER);
         shared.event_log.flush(patience);
         Ok(code)
     }
@@ -151,8 +157,8 @@ struct DroppedLines {
 }
 
 impl DroppedLines {
-    fn update(&mut self, shared: &Shared, now: Moment) {
-        let count = shared.dropped_log_lines();
+    fn update(&mut self, now: Moment) {
+        let count = sink::dropped_lines();
         if count > self.count && now >= self.quiet_until {
             events::warn(format_args!(
                 "dropped {} log lines: the log is blocked or failing",

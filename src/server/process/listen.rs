@@ -7,7 +7,7 @@
 
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
-use std::os::unix::fs::FileTypeExt;
+use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -21,7 +21,7 @@ use crate::server::conn::UdpSocket;
 use crate::server::reactor::{Listener, Sockets};
 use crate::server::request::Service;
 use crate::site::Channel;
-use crate::sys;
+use crate::sys::{self, process::User};
 
 /// The kernel caps it at `net.core.somaxconn`.
 const BACKLOG: i32 = 65535;
@@ -45,7 +45,7 @@ impl Drop for SocketFile {
     }
 }
 
-pub fn bind(config: &Config, budget: &Budget) -> Result<Bound, Error> {
+pub fn bind(config: &Config, budget: &Budget, user: Option<&User>) -> Result<Bound, Error> {
     let (mut sockets, mut udp) = inherit(config)
         .map_err(|error| Error::new(format!("cannot use systemd's sockets: {error}")))?;
     let inherited: Vec<_> = sockets.iter().map(|(_, role)| purpose(*role)).collect();
@@ -60,6 +60,12 @@ pub fn bind(config: &Config, budget: &Budget) -> Result<Bound, Error> {
         udp.extend(bound_udp);
         if let Address::Unix(path) = &listener.address {
             files.push(SocketFile(path.clone()));
+            let owned = user
+                .map_or(Ok(()), |it| std::os::unix::fs::lchown(path, Some(it.id), Some(it.group)));
+            let set_mode = |mode| std::fs::set_permissions(path, PermissionsExt::from_mode(mode));
+            owned
+                .and(config.socket_mode.map_or(Ok(()), set_mode))
+                .map_err(|error| explain(&listener.address, &error))?;
         }
     }
     let https_port =
@@ -69,9 +75,9 @@ pub fn bind(config: &Config, budget: &Budget) -> Result<Bound, Error> {
         let error = Error::new(
             "there is a certificate, but systemd passed no socket for HTTPS, only one named http",
         );
-        return Err(
-            error.hint("in the socket unit, set ListenStream=443 and FileDescriptorName=https")
-        );
+        return Err(error.hint(
+            "enable pooled-static-https.socket, or set FileDescriptorName=https in the socket unit",
+        ));
     }
     let https_ports =
         || sockets.iter().filter(|(_, role)| *role == Role::Tls).filter_map(|(it, _)| port(it));
@@ -114,6 +120,14 @@ fn inherit(config: &Config) -> io::Result<(Vec<(Socket, Role)>, Vec<Socket>)> {
     let with_role = |(socket, name): (Socket, String)| match &*name {
         "admin" => Ok((socket, Role::Admin)),
         "redirect-http" => Ok((socket, Role::RedirectHttp)),
+        "http"
+            if config
+                .listeners
+                .iter()
+                .any(|it| it.role == Role::RedirectHttp && it.address.port() == port(&socket)) =>
+        {
+            Ok((socket, Role::RedirectHttp))
+        }
         "https" if !has_tls => {
             Err(io::Error::other("the socket named https needs a certificate; see --tls-cert"))
         }
@@ -276,9 +290,9 @@ fn explain(address: &Address, error: &io::Error) -> Error {
         }
         (_, io::ErrorKind::AddrInUse) => failure(&"address already in use")
             .hint("try another port with --port, or --port 0 for any free one"),
-        (_, io::ErrorKind::PermissionDenied) => {
-            failure(error).hint("a port below 1024 needs root (see --user) or CAP_NET_BIND_SERVICE")
-        }
+        (_, io::ErrorKind::PermissionDenied) => failure(error).hint(
+            "a port below 1024 needs root (see --user), CAP_NET_BIND_SERVICE or a systemd socket",
+        ),
         _ => failure(error)
             .hint("--listen takes an address of this machine, or :PORT for all of them"),
     }

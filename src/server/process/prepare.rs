@@ -9,22 +9,24 @@
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytesize::ByteSize;
 use rustix::fs::Access;
 
-use crate::certs::Certificates;
+use crate::certs::{Certificates, acme};
 use crate::config::{Config, LogTarget};
 use crate::error::Error;
 use crate::memory::Budget;
 use crate::observe::events;
+use crate::observe::logs::AccessLogs;
 use crate::observe::sink::Destination;
+use crate::server::request::Settings;
 use crate::site::Site;
 use crate::sys::file::check_access;
 use crate::sys::limits::MemoryLimit;
-use crate::sys::process;
+use crate::sys::process::{self, User};
 
 pub fn budget(config: &Config, limit: MemoryLimit) -> Result<Budget, Error> {
     Budget::new(limit.available, config.cache_size).ok_or_else(|| {
@@ -45,22 +47,42 @@ pub fn prepare_sites(config: &Config) -> Vec<Arc<Site>> {
 
 /// Finds what would keep the server from starting, short of binding its sockets. Changes nothing.
 pub fn check(config: Config) -> Result<(), Error> {
-    if let Some(user) = &config.user {
-        process::find_user(user).map_err(|error| unusable_user(user, &error))?;
-    }
-    if let Some(LogTarget::File(path)) = &config.access_log {
+    find_user(&config)?;
+    for path in log_files(&config) {
         // Whoever checks may not be who runs the server, so rights prove nothing.
         let directory = path.parent().unwrap_or(path).join(".");
         check_access(&directory, Access::EXISTS).map_err(|error| unusable_log(path, &error))?;
     }
+    acme::check(&config)?;
     Certificates::default().load(&config.into())
 }
 
-pub fn open_access_log(config: &Config) -> Result<Destination, Error> {
-    Ok(match &config.access_log {
-        None => Box::new(io::sink()),
-        Some(LogTarget::Stdout) => Box::new(io::stdout()),
-        Some(LogTarget::File(path)) => {
+/// With the files in the state directory, which another link or mount could lead to.
+pub fn secrets(config: &Config) -> Vec<PathBuf> {
+    [config.secrets(), acme::key_files(config)].concat()
+}
+
+fn log_files(config: &Config) -> impl Iterator<Item = &Path> {
+    config.access_logs().into_iter().filter_map(|target| match target {
+        LogTarget::File(path) => Some(&**path),
+        LogTarget::Stdout => None,
+    })
+}
+
+/// The access logs that `earlier` has stay open.
+pub fn settings(
+    config: Arc<Config>,
+    budget: Budget,
+    earlier: &AccessLogs,
+) -> Result<Settings, Error> {
+    let access_logs = AccessLogs::open(&config, budget.log, earlier, open_access_log)?;
+    Ok(Settings { sites: prepare_sites(&config), config, budget, access_logs })
+}
+
+pub fn open_access_log(target: &LogTarget) -> Result<Destination, Error> {
+    Ok(match target {
+        LogTarget::Stdout => Box::new(io::stdout()),
+        LogTarget::File(path) => {
             let file = std::fs::OpenOptions::new().append(true).create(true).open(path);
             let mut file = file.map_err(|error| unusable_log(path, &error))?;
             if ends_inside_line(&file, path).unwrap_or(false) {
@@ -90,11 +112,18 @@ fn unusable_user(user: &str, error: &io::Error) -> Error {
         .hint("--user takes a user's name, and needs root")
 }
 
+pub fn find_user(config: &Config) -> Result<Option<User>, Error> {
+    config
+        .user
+        .as_deref()
+        .map(|name| process::find_user(name).map_err(|error| unusable_user(name, &error)))
+        .transpose()
+}
+
 /// Drops root, and says now what would otherwise fail only at the next renewal or rotation.
-pub fn become_user(user: &str, config: &Config) -> Result<(), Error> {
-    process::find_user(user)
-        .and_then(|user| process::become_user(&user))
-        .map_err(|error| unusable_user(user, &error))?;
+pub fn become_user(account: &User, config: &Config) -> Result<(), Error> {
+    let user = account.name.to_string_lossy();
+    process::become_user(account).map_err(|error| unusable_user(&user, &error))?;
     let warn_unless = |path: &Path, ways, action| {
         if let Err(error) = check_access(path, ways) {
             events::warn(format_args!(
@@ -107,7 +136,7 @@ pub fn become_user(user: &str, config: &Config) -> Result<(), Error> {
         warn_unless(&pair.chain, Access::READ_OK, "reread the certificate");
         warn_unless(&pair.key, Access::READ_OK, "reread the certificate's key");
     }
-    if let Some(LogTarget::File(path)) = &config.access_log {
+    for path in log_files(config) {
         warn_unless(path, Access::WRITE_OK, "reopen the access log");
     }
     for mount in config.sites.iter().flat_map(|site| &site.mounts) {

@@ -8,7 +8,7 @@ use std::time::Duration;
 use sd_notify::NotifyState;
 
 use super::notify::notify;
-use super::prepare::{self, open_access_log, prepare_sites};
+use super::prepare::{self, open_access_log, secrets};
 use crate::certs::Certificates;
 use crate::config::Sources;
 use crate::error::Error;
@@ -36,7 +36,7 @@ impl Reloader {
         let (sender, commands) = mpsc::sync_channel(16);
         let run = move || {
             let shared = &self.reactors.shared;
-            let track_secrets = || shared.workers.track_secrets(shared.settings().config.secrets());
+            let track_secrets = || shared.workers.track_secrets(secrets(&shared.settings().config));
             loop {
                 match commands.recv_timeout(CHECK_FILES_EVERY) {
                     Ok(Command::Reload) => {
@@ -51,14 +51,18 @@ impl Reloader {
                         }
                         notify(&[NotifyState::Ready]);
                     }
-                    Ok(Command::ReopenLog) => match open_access_log(&shared.settings().config) {
-                        Ok(destination) => {
-                            track_secrets();
-                            shared.access_log.redirect(destination);
-                            events::info(format_args!("reopened the access log"));
+                    Ok(Command::ReopenLog) => {
+                        for (target, log) in &shared.settings().access_logs.all {
+                            match open_access_log(target) {
+                                Ok(destination) => {
+                                    track_secrets();
+                                    log.redirect(destination);
+                                    events::info(format_args!("reopened the access log"));
+                                }
+                                Err(error) => events::error(format_args!("{error}")),
+                            }
                         }
-                        Err(error) => events::error(format_args!("{error}")),
-                    },
+                    }
                     Err(RecvTimeoutError::Timeout) => {
                         // First, so that no key is in use before it is hidden.
                         track_secrets();
@@ -75,10 +79,8 @@ impl Reloader {
     /// Changes nothing unless all of it can be done.
     fn reload(&self) -> Result<(), Error> {
         let (mut config, shared) = (self.sources.load()?, &self.reactors.shared);
-        let old = &shared.settings().config;
+        let Settings { config: old, access_logs, .. } = &*shared.settings();
         let budget = prepare::budget(&config, self.memory_limit)?;
-        let access_log =
-            (config.access_log != old.access_log).then(|| open_access_log(&config)).transpose()?;
 
         fn keep<T: Clone + PartialEq>(name: &str, new: &mut T, old: &T) {
             if std::mem::replace(new, old.clone()) != *old {
@@ -92,15 +94,20 @@ impl Reloader {
         keep("loops", &mut config.loops, &old.loops);
         keep("user", &mut config.user, &old.user);
 
-        let config = Arc::new(config);
-        shared.workers.track_secrets([old.secrets(), config.secrets()].concat());
-        self.certificates.load(&config)?;
-        if let Some(destination) = access_log {
-            shared.access_log.redirect(destination);
+        keep("proxy-protocol", &mut config.proxy_protocol, &old.proxy_protocol);
+        keep("socket-mode", &mut config.socket_mode, &old.socket_mode);
+        keep("the ACME account", &mut config.authority, &old.authority);
+        if old.acme_names.is_empty() {
+            keep("acme", &mut config.acme_names, &old.acme_names);
         }
-        events::set_level(config.log_level);
+        keep("state-dir", &mut config.state_dir, &old.state_dir);
+
+        let settings = prepare::settings(Arc::new(config), budget, access_logs)?;
+        shared.workers.track_secrets([secrets(old), secrets(&settings.config)].concat());
+        self.certificates.load(&settings.config)?;
+        events::set_level(settings.config.log_level);
         budget.enforce();
-        shared.replace_settings(Settings { sites: prepare_sites(&config), config, budget });
+        shared.replace_settings(settings);
         self.reactors.tell_all(|| Message::Reload);
         Ok(())
     }

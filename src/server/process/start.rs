@@ -10,6 +10,7 @@ use super::control::Control;
 use super::reload::Reloader;
 use super::{listen, prepare};
 use crate::certs::Certificates;
+use crate::certs::acme::{self, Renewer};
 use crate::config::Sources;
 use crate::disk::Workers;
 use crate::error::Error;
@@ -22,8 +23,8 @@ use crate::site::Channel;
 use crate::sys::limits::{self, MemoryLimit};
 use crate::{pool, sys};
 
-/// The two logs' writers and the reloader.
-const OTHER_THREADS: usize = 3;
+/// The event log's writer and the reloader.
+const OTHER_THREADS: usize = 2;
 
 /// Serves until a signal says to stop.
 pub fn run(sources: Sources) -> Result<ExitCode, Error> {
@@ -34,19 +35,32 @@ pub fn run(sources: Sources) -> Result<ExitCode, Error> {
     let config = Arc::new(sources.load()?);
     events::set_level(config.log_level);
     let descriptor_limit = limits::raise_descriptor_limit();
-    let memory_limit = MemoryLimit::read(config.workers + config.loops + OTHER_THREADS);
+    let memory_limit = MemoryLimit::read(
+        config.workers
+            + config.loops
+            + config.access_logs().len()
+            + acme::threads(&config)
+            + OTHER_THREADS,
+    );
     let budget = prepare::budget(&config, memory_limit)?;
     budget.enforce();
     sys::process::tune_allocator(pool::sizing::cores(), memory_limit);
 
+    if !config.acme_names.is_empty() {
+        events::announce(format_args!("{}", acme::terms(&config.authority)));
+    }
+
     // What may need root comes first.
+    let user = prepare::find_user(&config)?;
     let certificates = Arc::new(Certificates::default());
     certificates.load(&config)?;
     let listen::Bound { sockets, descriptions, files: _socket_files } =
-        listen::bind(&config, &budget)?;
-    let access_log = prepare::open_access_log(&config)?;
+        listen::bind(&config, &budget, user.as_ref())?;
+    let renewer = Renewer::new(&config, &certificates, user.as_ref())?;
+    let settings = prepare::settings(Arc::clone(&config), budget, &Default::default())?;
     let workers = Workers::start(&config, descriptor_limit).map_err(cannot_start)?;
-    if let Some(user) = &config.user {
+    workers.track_secrets(prepare::secrets(&config));
+    if let Some(user) = &user {
         prepare::become_user(user, &config)?;
     }
 
@@ -55,7 +69,6 @@ pub fn run(sources: Sources) -> Result<ExitCode, Error> {
         sockets.listeners.iter().any(|listener| listener.service == Service::Files(Channel::Tls));
     let tls = has_tls.then(|| TlsConfig::new(Arc::clone(&certificates))).transpose();
     let tls = tls.map_err(|error| Error::new(format!("cannot set up TLS: {error}")))?;
-    let settings = Settings { sites: prepare::prepare_sites(&config), config, budget };
     let readiness = readiness(&settings, memory_limit);
     let start_loops = || {
         let polls =
@@ -63,7 +76,7 @@ pub fn run(sources: Sources) -> Result<ExitCode, Error> {
         let mailboxes = polls.iter().map(Mailbox::new).collect::<io::Result<_>>()?;
         let quic = tls.as_ref().filter(|_| !sockets.udp.is_empty());
         let quic = quic.map(|tls| QuicConfig::new(tls, polls.len()).map(Arc::new)).transpose()?;
-        let shared = Shared::new(settings, workers, access_log, descriptor_limit)?;
+        let shared = Shared::new(settings, workers, Arc::clone(&certificates), descriptor_limit)?;
         let reactors = Arc::new(Reactors {
             admission: Admission::new(Arc::clone(&shared)),
             shared,
@@ -73,6 +86,10 @@ pub fn run(sources: Sources) -> Result<ExitCode, Error> {
         });
         for (index, poll) in polls.into_iter().enumerate() {
             reactor::spawn(index, poll, &reactors, sockets.clone(), control.exit_guard())?;
+        }
+        if let Some(renewer) = renewer {
+            let shared = Arc::clone(&reactors.shared);
+            renewer.spawn(move || Arc::clone(&shared.settings().config))?;
         }
         let commands =
             Reloader { sources, certificates, reactors: Arc::clone(&reactors), memory_limit }

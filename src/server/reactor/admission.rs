@@ -99,17 +99,20 @@ impl Admission {
 
     /// Counts a public connection, unless its address has too many already.
     pub fn admit(&self, own_loop: usize, client: Client, config: &Config) -> Option<CountedAs> {
-        let mut counted_as = CountedAs::Public;
-        if let (Some(limit), Some(address)) =
-            (config.max_connections_per_ip, client.address.filter(|&it| !config.trusts(it)))
-        {
-            let mut by_address = self.by_address.lock().unwrap_or_else(PoisonError::into_inner);
-            let count = Some(by_address.entry(subscriber(address)).or_default())
-                .filter(|it| **it < limit)?;
-            (*count, counted_as) = (*count + 1, CountedAs::PublicByAddress);
-        }
+        let counted_as = self.count_address(client, config)?;
         self.shared.connections[own_loop].fetch_add(1, Ordering::Relaxed);
         Some(counted_as)
+    }
+
+    /// For a connection that its address does not count yet, as one whose proxy has just named its client.
+    pub fn count_address(&self, client: Client, config: &Config) -> Option<CountedAs> {
+        let address = client.address.filter(|_| !config.trusts(client.address));
+        let Some((limit, address)) = config.max_connections_per_ip.zip(address) else {
+            return Some(CountedAs::Public);
+        };
+        let mut by_address = self.by_address.lock().unwrap_or_else(PoisonError::into_inner);
+        *Some(by_address.entry(subscriber(address)).or_default()).filter(|it| **it < limit)? += 1;
+        Some(CountedAs::PublicByAddress)
     }
 
     pub fn release(&self, own_loop: usize, client: Client, counted_as: CountedAs) {

@@ -14,7 +14,7 @@ use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Token};
 
 use super::acceptor::{Acceptor, Backlog};
-use super::admission::{self, Admission, Incoming, Listener};
+use super::admission::{self, Admission, CountedAs, Incoming, Listener};
 use super::coalescing::{Coalescing, PAUSE};
 use super::connections::{Connections, Slot};
 use super::datagrams::Datagrams;
@@ -359,7 +359,12 @@ impl EventLoop {
 
     fn adopt(&mut self, Incoming { socket, client, counted_as }: Incoming) {
         self.context.counters().connections.add((client.service != Service::Admin).into());
-        let connection = TcpConnection::new(Arc::new(socket), client, self.context.now);
+        let mut connection = TcpConnection::new(Arc::new(socket), client, self.context.now);
+        let config = self.context.config();
+        if config.proxy_protocol && counted_as == CountedAs::Public && config.trusts(client.address)
+        {
+            connection.expect_proxy_header();
+        }
         self.connections.insert(Connection::Tcp(connection), counted_as);
     }
 
@@ -412,10 +417,18 @@ impl EventLoop {
         // After the completions, so that no file is newer than the date that goes out with it.
         self.context.date.refresh();
         for index in 0..self.readers.len() {
-            let (slot, received) = self.readers[index].clone();
+            let (slot, mut received) = self.readers[index].clone();
             self.context.is_short_of_memory = self.connections.are_short_of_memory();
-            let Slot { connection, is_queued, .. } = &mut self.connections[slot];
+            let Slot { connection, is_queued, counted_as, .. } = &mut self.connections[slot];
             *is_queued = false;
+            if let Connection::Tcp(tcp) = connection
+                && tcp.take_proxy_header(&self.input, &mut received)
+            {
+                match self.reactors.admission.count_address(tcp.client, self.context.config()) {
+                    Some(counted) => *counted_as = counted,
+                    None => tcp.is_broken = true,
+                }
+            }
             match connection.take_turn(
                 &self.input[received],
                 slot,

@@ -7,8 +7,8 @@ use crate::clock::Moment;
 use crate::http::fields::Lines;
 use crate::http::request::Request;
 use crate::http::{StatusCode, target};
-use crate::observe::STATUS_PAGE;
 use crate::observe::metrics::{self, Readings};
+use crate::observe::{STATUS_PAGE, sink};
 use crate::site::response::Response;
 
 pub fn respond(request: &Request<'_>, shared: &Shared, now: Moment) -> Response {
@@ -38,7 +38,8 @@ pub fn respond(request: &Request<'_>, shared: &Shared, now: Moment) -> Response 
                 cores: shared.workers.cores,
                 usage: shared.workers.scheduler.usage(now),
                 connections: shared.connection_count(),
-                dropped_log_lines: shared.dropped_log_lines(),
+                dropped_log_lines: sink::dropped_lines(),
+                certificates: shared.certificates.managed.statuses(),
                 is_draining,
             };
             Response::with_content(StatusCode::OK, lines, metrics::CONTENT_TYPE, readings.render())

@@ -10,11 +10,10 @@ use super::shared::{Settings, Shared};
 use crate::clock::{Date, Moment};
 use crate::config::Config;
 use crate::disk::Job;
-use crate::observe::access::{AccessLog, Line};
+use crate::observe::access::{self, AccessLog, Line};
 use crate::observe::metrics::Counters;
 
-/// Access log lines go to the writer once there are this many bytes of them, or after this long.
-const LOG_BATCH: usize = 64 << 10;
+/// Access log lines go to their writers after this long at most.
 const LOG_DELAY: Duration = Duration::from_millis(50);
 
 pub struct LoopContext {
@@ -83,15 +82,14 @@ impl LoopContext {
     }
 
     pub fn flush_log(&mut self) {
-        self.shared.access_log.add(&self.log.buffer);
-        self.log.buffer.clear();
+        self.log.flush();
         self.log_due = Moment::NEVER;
     }
 
     pub(super) fn finish_log_line(&mut self, line: Line, body_bytes: u64, duration: Duration) {
         self.log.finish(line, body_bytes, duration);
         self.log_due = self.log_due.min(self.now + LOG_DELAY);
-        if self.log.buffer.len() >= LOG_BATCH {
+        if self.log.buffered >= access::BATCH {
             self.flush_log();
         }
     }

@@ -1,6 +1,5 @@
 //! One request's way to its response: it runs the core, and has workers find out what the core lacks.
 
-use std::net::IpAddr;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
@@ -17,10 +16,9 @@ use crate::disk::{Job, Output};
 use crate::http::StatusCode;
 use crate::http::encoding::Accepted;
 use crate::http::request::Request;
-use crate::observe::access;
 use crate::observe::events::{self, Topic};
 use crate::site::response::Response;
-use crate::site::{self, AnswerSource, Channel, Query, Site};
+use crate::site::{self, AnswerSource, Query, Site, Visitor};
 
 /// How often to start again because a file was rewritten before its response could begin.
 const MAX_RESTARTS: u8 = 8;
@@ -56,8 +54,7 @@ pub enum Progress {
 #[derive(Clone, Copy)]
 pub struct Arrival {
     pub at: Moment,
-    pub peer: Option<IpAddr>,
-    pub channel: Channel,
+    pub visitor: Visitor,
     pub advertises_http3: bool,
 }
 
@@ -159,7 +156,13 @@ impl Decision {
         let site = settings.config.site_for(request.host).map(|index| &settings.sites[index]);
         loop {
             let mut known = Known { decision: self, frontend, now, miss: Miss::UNKNOWN };
-            let query = match site::decide(site, request, arrival.channel, date, &mut known) {
+            let query = match site::decide(
+                (&settings.config, site),
+                request,
+                arrival.visitor,
+                date,
+                &mut known,
+            ) {
                 Ok(response) => return Ok(response),
                 Err(query) => query,
             };
@@ -171,8 +174,7 @@ impl Decision {
             {
                 return Err(ask_again_at.min(deadline));
             }
-            let client =
-                access::client_address(arrival.peer, request, &settings.config).map(subscriber);
+            let client = arrival.visitor.address.map(subscriber);
             let Ok(task) = frontend.ask(query, stale, client, waiter, now) else {
                 events::warn_sparingly(
                     Topic::Queue,

@@ -7,8 +7,10 @@ mod context;
 mod decision;
 mod download;
 mod frontend;
+mod limiter;
 mod pending;
 mod recompressor;
+mod screening;
 mod shared;
 mod transaction;
 

@@ -4,13 +4,16 @@ use std::io;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
+use super::limiter::RequestLimiter;
 use crate::cache::store::Cache;
+use crate::certs::Certificates;
 use crate::config::Config;
 use crate::disk::Workers;
 use crate::memory::Budget;
 use crate::observe::events;
+use crate::observe::logs::AccessLogs;
 use crate::observe::metrics::Counters;
-use crate::observe::sink::{Destination, Sink};
+use crate::observe::sink::Sink;
 use crate::site::Site;
 use crate::sys::limits::SocketBuffers;
 
@@ -20,12 +23,14 @@ pub struct Settings {
     /// In the order of `config.sites`.
     pub sites: Vec<Arc<Site>>,
     pub budget: Budget,
+    pub access_logs: AccessLogs,
 }
 
 pub struct Shared {
     pub workers: Arc<Workers>,
     pub cache: Cache,
-    pub access_log: Arc<Sink>,
+    pub certificates: Arc<Certificates>,
+    pub request_limiter: RequestLimiter,
     pub event_log: Arc<Sink>,
     /// By loop.
     pub counters: Vec<Counters>,
@@ -43,21 +48,17 @@ impl Shared {
     pub fn new(
         settings: Settings,
         workers: Arc<Workers>,
-        access_log: Destination,
+        certificates: Arc<Certificates>,
         descriptor_limit: usize,
     ) -> io::Result<Arc<Self>> {
-        let Settings { config, sites, budget } = &settings;
+        let Settings { config, sites, budget, .. } = &settings;
         workers.set_sites(sites);
         workers.dictionaries().set_capacity(budget.dictionaries);
         Ok(Arc::new(Self {
             workers,
             cache: Cache::new(budget.cache),
-            access_log: Sink::start(
-                "access-log",
-                budget.log as usize,
-                access_log,
-                events::report_log_failure,
-            )?,
+            certificates,
+            request_limiter: RequestLimiter::new(),
             event_log: events::start()?,
             counters: (0..config.loops).map(|_| Counters::default()).collect(),
             connections: (0..config.loops).map(|_| AtomicUsize::new(0)).collect(),
@@ -84,9 +85,5 @@ impl Shared {
 
     pub fn connection_count(&self) -> usize {
         self.connections.iter().map(|count| count.load(Ordering::Relaxed)).sum()
-    }
-
-    pub fn dropped_log_lines(&self) -> u64 {
-        self.access_log.dropped() + self.event_log.dropped()
     }
 }

@@ -11,6 +11,8 @@ use super::context::LoopContext;
 use super::decision::{Arrival, Decision, Progress};
 use super::download::Download;
 use super::pending::Waiter;
+use super::screening::{screen, site_lines};
+use super::shared::Settings;
 use crate::cache::content::{Memory, Piece};
 use crate::cache::open_file::BLOCK;
 use crate::clock::Moment;
@@ -18,10 +20,10 @@ use crate::disk::Output;
 use crate::disk::transfer::Sent;
 use crate::http::StatusCode;
 use crate::http::request::{OwnedRequest, Rejected, Request};
-use crate::observe::access::{self, Facts, Line};
+use crate::observe::access::{Facts, Line};
 use crate::observe::events::{self, Escaped, Topic};
-use crate::site::head::plain_lines;
 use crate::site::response::Response;
+use crate::site::{Channel, Visitor};
 use crate::sys::socket::Stream;
 
 /// What nginx logs for a client that left before its answer.
@@ -97,12 +99,13 @@ impl Transaction {
                 None,
             )));
         };
-        let arrival = Arrival {
-            at: context.now,
-            peer: client.address,
-            channel,
-            advertises_http3: client.advertises_http3,
-        };
+        let visitor =
+            Visitor { address: client.address, channel }.behind(request, context.config());
+        let arrival =
+            Arrival { at: context.now, visitor, advertises_http3: client.advertises_http3 };
+        if let Some(response) = screen(request, visitor, context) {
+            return Self(State::Sending(begin_sending(response, request, arrival, false, context)));
+        }
         let mut decision = Decision::default();
         Self(match decide(&mut decision, request, arrival, waiter, context) {
             Ok(sending) => State::Sending(sending),
@@ -125,8 +128,10 @@ impl Transaction {
         let is_public = client.service != Service::Admin;
         let host = is_public.then(|| request.map_or(&b""[..], |it| it.host));
         let response = refusal(rejected.status, host, context).fitted_to(rejected.is_head);
+        let peer = Visitor { address: client.address, channel: Channel::Plain };
+        let visitor = request.map_or(peer, |request| peer.behind(request, context.config()));
         let facts =
-            Facts { request, response: &response, client: client.address, is_cache_miss: false };
+            Facts { request, response: &response, client: visitor.address, is_cache_miss: false };
         let record = is_public.then(|| LogRecord::new(facts, context.now, context));
         Self(State::Sending(Sending::new(response, record)))
     }
@@ -236,14 +241,14 @@ impl Transaction {
             }
             State::Deciding(deciding) => {
                 let status = abandoned();
-                let (response, Arrival { at, peer, .. }) =
+                let (response, Arrival { at, visitor, .. }) =
                     (&Response::new(status, Default::default()), deciding.arrival);
                 let record = deciding.request.with(|request| {
                     LogRecord::new(
                         Facts {
                             request: Some(request),
                             response,
-                            client: peer,
+                            client: visitor.address,
                             is_cache_miss: true,
                         },
                         at,
@@ -274,7 +279,7 @@ fn decide(
     let refused = |status, context: &LoopContext| {
         refusal(status, Some(request.host), context).fitted_to(request.method == "HEAD")
     };
-    let (mut response, digests) = match decision.advance(request, arrival, waiter, context) {
+    let (response, digests) = match decision.advance(request, arrival, waiter, context) {
         Progress::Pending(until) => return Err(until),
         // A small body costs no more than its refusal would.
         Progress::Decided(response, _)
@@ -291,13 +296,26 @@ fn decide(
         Progress::Decided(response, digests) => (response, digests),
         Progress::Refused(status) => (refused(status, context), None),
     };
+    let (counters, is_cache_miss) = (context.counters(), decision.is_cache_miss);
+    if is_cache_miss { &counters.cache_misses } else { &counters.cache_hits }.add(1);
+    let mut sending = begin_sending(response, request, arrival, is_cache_miss, context);
+    sending.download.digests = digests;
+    Ok(sending)
+}
+
+#[inline]
+fn begin_sending(
+    mut response: Response,
+    request: &Request<'_>,
+    arrival: Arrival,
+    is_cache_miss: bool,
+    context: &mut LoopContext,
+) -> Sending {
+    let (config, counters) = (context.config(), context.counters());
     if arrival.advertises_http3 {
-        let config = context.config();
         let site = config.site_for(request.host).map(|index| &*config.sites[index]);
         response.advertise_http3(site, request.port.unwrap_or(443));
     }
-    let (counters, is_cache_miss) = (context.counters(), decision.is_cache_miss);
-    if is_cache_miss { &counters.cache_misses } else { &counters.cache_hits }.add(1);
     if response.saved_bytes > 0 {
         counters.deltas.add(1);
         counters.delta_saved_bytes.add(response.saved_bytes.into());
@@ -310,20 +328,19 @@ fn decide(
             response.reason
         ));
     }
-    let facts =
-        Facts { request: Some(request), response: &response, client: arrival.peer, is_cache_miss };
+    let facts = Facts {
+        request: Some(request),
+        response: &response,
+        client: arrival.visitor.address,
+        is_cache_miss,
+    };
     let record = LogRecord::new(facts, arrival.at, context);
-    Ok(Sending {
-        download: Download { digests, task: None },
-        ..Sending::new(response, Some(record))
-    })
+    Sending::new(response, Some(record))
 }
 
 /// A line of text, with the headers of the site for `host`.
 fn refusal(status: StatusCode, host: Option<&[u8]>, context: &LoopContext) -> Response {
-    let site = host.and_then(|host| context.config().site_for(host));
-    let mut lines = site
-        .map_or_else(|| plain_lines(None), |site| context.settings.sites[site].plain_lines.clone());
+    let mut lines = site_lines(host, context);
     if status == StatusCode::SERVICE_UNAVAILABLE {
         lines.add("Retry-After", "1");
     }
@@ -371,16 +388,12 @@ impl Sending {
 }
 
 impl LogRecord {
-    /// The facts' client is the connection's peer.
     #[inline]
     fn new(facts: Facts<'_>, arrived: Moment, context: &mut LoopContext) -> Self {
-        let config = &context.settings.config;
-        let line = config.access_log.as_ref().map(|_| {
-            let client = facts
-                .request
-                .map_or(facts.client, |it| access::client_address(facts.client, it, config));
-            context.log.begin(config.log_format, &Facts { client, ..facts }, &context.date)
-        });
+        let Settings { config, access_logs, .. } = &*context.settings;
+        let sink = access_logs.for_host(facts.request.map_or(b"", |request| request.host), config);
+        let line =
+            sink.map(|sink| context.log.begin(sink, config.log_format, &facts, &context.date));
         Self { arrived, line }
     }
 }

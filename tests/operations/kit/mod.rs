@@ -2,6 +2,7 @@
 
 pub mod frames;
 mod load;
+pub mod pebble;
 pub mod relay;
 mod system;
 mod usage;
