@@ -15,6 +15,11 @@ impl Error {
         Self { what: what.to_string(), hint: None }
     }
 
+    /// What failed, without the hint.
+    pub fn what(&self) -> &str {
+        &self.what
+    }
+
     /// Adds what to do about it.
     #[must_use]
     pub fn hint(self, hint: impl Display) -> Self {

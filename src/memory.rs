@@ -79,10 +79,12 @@ impl Budget {
 static BODIES: AtomicU64 = AtomicU64::new(0);
 /// What workers need for the length of a task.
 static SCRATCH: AtomicU64 = AtomicU64::new(0);
+/// The names that archives keep. They last as long as a download, so they get only half of the share for work.
+static ARCHIVES: AtomicU64 = AtomicU64::new(0);
 static SHORTAGES: AtomicU64 = AtomicU64::new(0);
 /// Of `BODIES`.
 static SOFT_LIMIT: AtomicU64 = AtomicU64::new(u64::MAX);
-/// Of both together.
+/// Of all three together.
 static HARD_LIMIT: AtomicU64 = AtomicU64::new(u64::MAX);
 
 /// Whether slow clients hold so many bodies that new ones should be left on disk.
@@ -96,8 +98,9 @@ pub fn shortages() -> u64 {
 }
 
 fn has_room(spare: u64) -> bool {
-    BODIES.load(Ordering::Relaxed) + SCRATCH.load(Ordering::Relaxed) + spare
-        <= HARD_LIMIT.load(Ordering::Relaxed)
+    let used: u64 =
+        [&BODIES, &SCRATCH, &ARCHIVES].map(|it| it.load(Ordering::Relaxed)).iter().sum();
+    used + spare <= HARD_LIMIT.load(Ordering::Relaxed)
 }
 
 fn grants(spare: u64) -> bool {
@@ -137,6 +140,19 @@ impl Reservation {
     pub fn work(bytes: u64) -> Option<Self> {
         let mut reservation = Self { counter: &SCRATCH, bytes: 0 };
         reservation.grow(bytes).then_some(reservation)
+    }
+
+    /// An empty one, for [`Self::grow_archive`].
+    pub fn for_archive() -> Self {
+        Self { counter: &ARCHIVES, bytes: 0 }
+    }
+
+    /// As [`Self::grow`].
+    #[must_use]
+    pub fn grow_archive(&mut self, bytes: usize) -> bool {
+        let [soft, hard] = [&SOFT_LIMIT, &HARD_LIMIT].map(|it| it.load(Ordering::Relaxed));
+        ARCHIVES.load(Ordering::Relaxed) + bytes as u64 <= hard.saturating_sub(soft) / 2
+            && self.grow(bytes as u64)
     }
 
     /// Adds to a reservation for [work](Self::work), and returns whether the budget has room. If not, drop it.

@@ -7,6 +7,9 @@ use bytes::Bytes;
 
 use super::content::Piece;
 use super::open_file::{BLOCK, OpenFile};
+use super::realms::Realms;
+use super::site::Site;
+use crate::http::target::CleanPath;
 
 /// What is left to send of a response: pieces, none of them empty. One piece needs no allocation.
 #[derive(Default)]
@@ -14,24 +17,46 @@ pub struct Body {
     next: Option<Piece>,
     /// Last first.
     later: Vec<Piece>,
+    /// Follows the pieces, for a length that is not known ahead.
+    pub archive: Option<Box<Folder>>,
+}
+
+/// A directory to send as an archive.
+#[derive(Clone)]
+pub struct Folder {
+    pub site: Arc<Site>,
+    /// Its URL path, with the last slash.
+    pub path: CleanPath<'static>,
+    /// Those that the client has passed.
+    pub realms: Realms,
 }
 
 impl Body {
+    pub fn of_archive(folder: Folder) -> Self {
+        Self { archive: Some(Box::new(folder)), ..Self::default() }
+    }
+
     pub fn next(&self) -> Option<&Piece> {
         self.next.as_ref()
     }
 
     /// Whether no piece follows the next.
     pub fn is_last(&self) -> bool {
-        self.later.is_empty()
+        self.later.is_empty() && self.archive.is_none()
     }
 
     pub fn is_empty(&self) -> bool {
-        self.next.is_none()
+        self.next.is_none() && self.archive.is_none()
     }
 
+    /// Of its pieces.
     pub fn len(&self) -> u64 {
         self.next.iter().chain(&self.later).map(Piece::len).sum()
+    }
+
+    /// Whether more than a block is left, or may be.
+    pub fn is_long(&self) -> bool {
+        self.len() > BLOCK as u64 || self.archive.is_some()
     }
 
     /// Its list of pieces, and those in memory that are too small to be counted by themselves.
@@ -98,6 +123,6 @@ impl Body {
 
 impl From<Piece> for Body {
     fn from(piece: Piece) -> Self {
-        Self { next: (piece.len() > 0).then_some(piece), later: Vec::new() }
+        Self { next: (piece.len() > 0).then_some(piece), later: Vec::new(), archive: None }
     }
 }

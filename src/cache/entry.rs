@@ -10,6 +10,7 @@ use super::dictionaries::Dictionaries;
 use super::open_file::{BLOCK, OpenFile};
 use super::realms::Realms;
 use super::representation::{Effort, Origin, Representation};
+use super::site::Site;
 use crate::http::StatusCode;
 use crate::http::encoding::{Accepted, Encoding, Encodings};
 use crate::memory::Reservation;
@@ -80,7 +81,10 @@ pub enum Found {
     SlashMissing,
     /// A directory that has no index file.
     Directory,
-    Nothing(Absence),
+    /// With the length of the URL path of the last directory that is there.
+    Nothing(Absence, usize),
+    /// What a query for [`Kind::Rules`](super::key::Kind::Rules) finds.
+    Site(Arc<Site>),
 }
 
 impl Found {

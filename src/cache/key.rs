@@ -3,6 +3,7 @@
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
+use crate::http::fields::split_once;
 use crate::http::target::CleanPath;
 
 /// One of the ways in which a directory can be listed.
@@ -26,7 +27,13 @@ pub enum Kind {
     Page,
     /// The page that a single-page app shows for every route.
     Shell,
-    ErrorPage,
+    /// As `Page`, for a path that no client has asked for, and so no rule has passed: an error page, or a rewrite's target.
+    Internal {
+        /// Whether it answers for a missing file of another type, which no browser may keep.
+        is_stand_in: bool,
+    },
+    /// The site with its `_redirects` and `_headers`.
+    Rules,
     Listing(View),
     /// Whether credentials open the realm with this index.
     Password(u8),
@@ -54,8 +61,21 @@ impl<'a> KeyRef<'a> {
         self.kind
     }
 
+    /// The path, or the credentials.
     pub fn subject(self) -> &'a [u8] {
-        self.subject
+        self.split().0
+    }
+
+    /// Those of [`Key::rewritten`].
+    pub fn header_rules(self) -> Option<Vec<usize>> {
+        let (indexes, _) = self.split().1?.as_chunks();
+        Some(indexes.iter().copied().map(usize::from_le_bytes).collect())
+    }
+
+    fn split(self) -> (&'a [u8], Option<&'a [u8]>) {
+        let is_internal = matches!(self.kind, Kind::Internal { .. });
+        let halves = is_internal.then(|| split_once(self.subject, 0)).flatten();
+        halves.map_or((self.subject, None), |(path, rules)| (path, Some(rules)))
     }
 
     pub fn to_key(self) -> Key {
@@ -79,6 +99,16 @@ pub struct Key {
 }
 
 impl Key {
+    /// For a rewrite's target, with the header rules of the path that was asked for. Paths with the same rules share it.
+    pub fn rewritten(site: u32, kind: Kind, path: &CleanPath<'_>, header_rules: &[usize]) -> Self {
+        let rules = header_rules.iter().flat_map(|index| index.to_le_bytes());
+        Self {
+            site,
+            kind,
+            subject: path.as_bytes().iter().copied().chain([0]).chain(rules).collect(),
+        }
+    }
+
     pub fn borrowed(&self) -> KeyRef<'_> {
         KeyRef { site: self.site, kind: self.kind, subject: &self.subject }
     }

@@ -12,4 +12,5 @@ pub mod open_file;
 pub mod realms;
 pub mod representation;
 pub mod revision;
+pub mod site;
 pub mod store;

@@ -49,7 +49,7 @@ impl Cache {
     /// Keeps a new file while there is room. Anything else must come twice, so a crawl evicts nothing.
     pub fn offer(&self, key: &Key, entry: &Arc<Entry>) {
         let has_room = || self.bytes() + weight(key, entry) <= self.capacity();
-        if !matches!(entry.found, Found::Nothing(_)) && has_room() || self.was_seen(key) {
+        if !matches!(entry.found, Found::Nothing(..)) && has_room() || self.was_seen(key) {
             self.replace(key, entry);
         }
     }

@@ -4,12 +4,13 @@ use std::sync::{Arc, mpsc};
 
 use mio::{Events, Interest, Poll, Token};
 
-use crate::cache::entry::{Answer, Resolution};
+use crate::cache::entry::{Answer, Found, Resolution};
 use crate::cache::key::{Key, KeyRef};
 use crate::cache::realms::Realms;
 use crate::cache::representation::Effort;
+use crate::cache::site::Site;
 use crate::clock::Date;
-use crate::config::{Config, LogLevel};
+use crate::config::{Config, Context, Effect, LogLevel};
 use crate::disk::{Job, Lookup, Output, Purpose, Task, Workers};
 use crate::error::Error;
 use crate::http::StatusCode;
@@ -21,7 +22,7 @@ use crate::observe::events::{self, Escaped};
 use crate::pool::{Completions, Outcome};
 use crate::proto::http1::{self, Persistence};
 use crate::server;
-use crate::site::{self, AnswerSource, Channel, Query, Site, Visitor, auth};
+use crate::site::{self, AnswerSource, Channel, Query, Visitor, auth};
 
 pub fn explain(config: &Config, url: &str, headers: &[(String, String)]) -> Result<String, Error> {
     events::set_level(LogLevel::Error);
@@ -46,7 +47,7 @@ pub fn explain(config: &Config, url: &str, headers: &[(String, String)]) -> Resu
 
     let sites = server::prepare_sites(config);
     let site = config.site_for(request.host).map(|index| &sites[index]);
-    let mut report = site.map(|site| describe_rules(site, &request)).unwrap_or_default();
+    let (mut tries, mut ruling_site) = (Report::new(), site.cloned());
     let failed = |error| Error::new(format!("cannot start the workers: {error}"));
     let workers = Workers::start(config, 0).map_err(failed)?;
     let (mut learned, now) = (Learned(Vec::new()), Date::now());
@@ -55,29 +56,33 @@ pub fn explain(config: &Config, url: &str, headers: &[(String, String)]) -> Resu
             Ok(response) => break response,
             Err(query) => {
                 let (trace, tried) = mpsc::channel();
-                let (key, site, cache_size) = (
-                    query.key.clone(),
-                    Arc::clone(&query.site),
-                    config.cache_size.unwrap_or(DEFAULT_CACHE),
-                );
+                let (key, site) = (query.key.clone(), Arc::clone(&query.site));
                 let lookup = Lookup {
-                    query,
-                    previous: None,
-                    // It shows what the answer settles to.
-                    purpose: Purpose::Background(Effort::Quick),
-                    client: None,
-                    cache_size,
+                    cache_size: config.cache_size.unwrap_or(DEFAULT_CACHE),
                     trace: Some(trace),
+                    // It shows what the answer settles to.
+                    ..Lookup::new(query, Purpose::Background(Effort::Quick))
                 };
                 let answer = ask(&workers, lookup).map_err(failed)?;
-                report.extend(tried.try_iter().map(|line| ("tried", line)));
-                if let Ok(Resolution::Entry(entry, _)) = &answer {
-                    describe_realms(&site, entry.realms, &mut report);
+                tries.extend(tried.try_iter().map(|line| ("tried", line)));
+                match &answer {
+                    Ok(Resolution::Entry(entry, _)) if let Found::Site(site) = &entry.found => {
+                        ruling_site = Some(Arc::clone(site));
+                    }
+                    Ok(Resolution::Entry(entry, _)) => {
+                        describe_realms(&site, entry.realms, &mut tries)
+                    }
+                    _ => {}
                 }
                 learned.0.push((key, answer));
             }
         }
     };
+    let is_https = visitor.channel == Channel::Tls;
+    let mut report =
+        ruling_site.map(|site| describe_rules(&site, &request, is_https)).unwrap_or_default();
+    tries.retain(|line| !report.contains(line));
+    report.extend(tries);
     report.extend((!response.reason.is_empty()).then(|| ("because", response.reason.to_owned())));
 
     let mut head = Vec::new();
@@ -89,7 +94,7 @@ pub fn explain(config: &Config, url: &str, headers: &[(String, String)]) -> Resu
 
 type Report = Vec<(&'static str, String)>;
 
-fn describe_rules(site: &Site, request: &Request<'_>) -> Report {
+fn describe_rules(site: &Site, request: &Request<'_>, is_https: bool) -> Report {
     let config = &site.config;
     let name = if config.hosts.is_empty() {
         "the default site".to_owned()
@@ -97,7 +102,8 @@ fn describe_rules(site: &Site, request: &Request<'_>) -> Report {
         config.hosts.join(", ")
     };
     let mut report = vec![("site", name)];
-    let path = CleanPath::parse(target::split_query(request.target).0);
+    let (path, query) = target::split_query(request.target);
+    let (path, query) = (CleanPath::parse(path), query.trim_start_matches('?'));
     let Some(path) = path.as_ref().and_then(|path| path.below(&config.base_path)) else {
         return report;
     };
@@ -105,16 +111,20 @@ fn describe_rules(site: &Site, request: &Request<'_>) -> Report {
     let (mount, _) = site.mount_for(path);
     report.push(("path", Escaped(path).to_string()));
     report.push(("root", format!("{}, mounted at {}/", Escaped::path(&mount.root), mount.prefix)));
-    report.extend(
-        config
-            .redirect(path)
-            .map(|(status, to)| ("rule", format!("redirect with {status} to {to}"))),
-    );
+    if let Some((rule, to)) =
+        config.redirects.find(path, Context { is_https, host: request.host, query })
+    {
+        let what = match rule.effect {
+            Effect::Redirect(status) => format!("redirect with {} to {to}", status.as_str()),
+            Effect::Rewrite => format!("rewrite to {to}"),
+            Effect::Refuse(status) => format!("answer {} with {to}", status.as_str()),
+        };
+        report.push(("rule", what + if rule.is_forced { "" } else { ", unless there is a file" }));
+    }
     describe_realms(site, auth::guarding(config, path), &mut report);
     report.extend(
         config
-            .header_rules(path)
-            .iter()
+            .headers_of(config.header_rules(path))
             .map(|(name, value)| ("rule", format!("header {name}: {value}"))),
     );
     report

@@ -4,17 +4,20 @@
 use std::ffi::{OsStr, OsString};
 
 use clap::builder::{PossibleValue, TypedValueParser};
+use clap::error::{ContextKind, ErrorKind};
 use clap::{Arg, ArgAction, ArgMatches, Command, ValueHint, value_parser};
 use clap_complete::Shell;
 
-use super::header_syntax;
 use super::resolve::Sources;
 use super::settings::{self, Setting};
 use super::table::{self, Arity, Content, Entry, Origin, Table, Value};
-#[cfg(test)]
+use super::{header_syntax, pointers};
+#[cfg(any(test, fuzzing))]
 use crate::error::Error;
 
 const PROGRAM: &str = env!("CARGO_PKG_NAME");
+
+const DIRECTORY: &str = "directory";
 
 const EPILOGUE: &str = "\
 A SIZE reads like 64MiB, and a TIME like 500ms, 10s or 365d. Each flag --some-name is also the \
@@ -23,11 +26,13 @@ variables, which override the file.
 
 Examples:
   Serve a directory at http://127.0.0.1:8080/
-    pooled-static --root ./www
+    pooled-static ./www
   Share a folder with your network
-    pooled-static --root ~/Public --listen :8000 --listing
+    pooled-static ~/Public --listen :8000 --listing
   Serve a single-page app
-    pooled-static --root dist --spa --immutable '/assets/**'
+    pooled-static dist --spa --immutable '/assets/**'
+  Serve a site that was built for Netlify
+    pooled-static dist --rules-files
   Find out why a URL gets the answer that it does
     pooled-static --config site.toml explain /docs/
 
@@ -66,7 +71,19 @@ pub enum Action {
 /// Reads the process's arguments and environment. For `--help`, `--version` or a usage error, it
 /// prints and exits.
 pub fn invocation() -> Invocation {
-    Invocation::new(&command().get_matches(), |name| std::env::var_os(name))
+    let matches = command().try_get_matches().unwrap_or_else(|error| with_pointer(error).exit());
+    Invocation::new(&matches, |name| std::env::var_os(name))
+}
+
+/// For another server's flag, clap would suggest whichever of ours is spelt most like it.
+fn with_pointer(error: clap::Error) -> clap::Error {
+    let flag = error.get(ContextKind::InvalidArg).map(ToString::to_string).unwrap_or_default();
+    match (error.kind(), pointers::for_flag(&flag)) {
+        (kind @ ErrorKind::UnknownArgument, Some(hint)) => {
+            clap::Error::raw(kind, format!("there is no flag {flag}\n  {hint}\n"))
+        }
+        _ => error,
+    }
 }
 
 impl Invocation {
@@ -79,7 +96,7 @@ impl Invocation {
     }
 }
 
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 impl Sources {
     /// Sources made of `args` alone, which do not start with the program's name.
     pub fn from_args(args: &[&str]) -> Result<Self, Error> {
@@ -96,6 +113,12 @@ pub(super) fn command() -> Command {
         let note = format!("Takes the same flags as the server; see {PROGRAM} --help.");
         Command::new(name).about(about).args(settings::ALL.iter().map(quiet)).after_help(note)
     };
+    let directory = Arg::new(DIRECTORY)
+        .value_name("DIR")
+        .value_parser(value_parser!(OsString))
+        .value_hint(ValueHint::DirPath)
+        .conflicts_with(settings::ROOT.name)
+        .help("The directory to serve, as with --root; write ./check for one named like a command");
     let url = Arg::new("url").value_name("URL").required(true).help("A URL, or only its path");
     let request_header = Arg::new("request-header")
         .short('H')
@@ -112,11 +135,12 @@ pub(super) fn command() -> Command {
         .after_help(EPILOGUE)
         .max_term_width(110)
         .disable_help_subcommand(true)
+        .arg(&directory)
         .args(settings::ALL.iter().map(flag))
         .subcommands([
-            configured("check", "Validate the configuration, and exit"),
+            configured("check", "Validate the configuration, and exit").arg(&directory),
             configured("explain", "Show how a URL would be answered, with no server running")
-                .args([url, request_header]),
+                .args([url, directory, request_header]),
             configured("healthcheck", "Exit with 0 if the server at --admin is alive"),
             Command::new("completions").about("Print a shell's completion script").arg(shell),
             Command::new("man").about("Print the man page"),
@@ -227,7 +251,12 @@ fn table(origin: Origin, values: impl Fn(&Setting) -> Vec<OsString>) -> Table {
 
 fn flag_values(matches: &ArgMatches, setting: &Setting) -> Vec<OsString> {
     let levels = [matches].into_iter().chain(matches.subcommand().map(|(_, after)| after));
-    levels.filter_map(|level| level.try_get_many(setting.name).ok()?).flatten().cloned().collect()
+    let ids = [setting.name]
+        .into_iter()
+        .chain((setting.name == settings::ROOT.name).then_some(DIRECTORY));
+    let values =
+        levels.flat_map(|level| ids.clone().filter_map(|id| level.try_get_many(id).ok()?));
+    values.flatten().cloned().collect()
 }
 
 /// An empty variable counts as unset, and a repeatable setting takes one value a line.

@@ -5,6 +5,7 @@ use globset::{Candidate, Glob, GlobSet};
 use super::document::expect_keys;
 use super::header_syntax::{Header, settable};
 use super::parse;
+use super::pattern::Pattern;
 use super::settings::{HEADER, IMMUTABLE};
 use super::table::{Key, Layers, Table};
 use crate::error::Error;
@@ -12,9 +13,11 @@ use crate::error::Error;
 const MATCH: Key<Glob> = Key::new("match", parse::glob);
 
 /// The headers that each glob sets, in the order in which they apply.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Rules {
     globs: GlobSet,
+    /// Those of `_headers`, in lower case. They come after the globs.
+    patterns: Vec<Pattern>,
     headers: Vec<Vec<Header>>,
 }
 
@@ -35,20 +38,32 @@ impl Rules {
             Error::new(format!("cannot compile the header globs: {error}"))
                 .hint("use fewer or simpler globs")
         })?;
-        Ok(Self { globs, headers })
+        Ok(Self { globs, patterns: Vec::new(), headers })
+    }
+
+    pub fn push(&mut self, pattern: Pattern, headers: Vec<Header>) {
+        self.patterns.push(pattern);
+        self.headers.push(headers);
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.headers.iter().flatten().map(|(name, _)| name.as_str())
     }
 
-    pub fn matching(&self, path: &[u8]) -> Vec<(&str, &str)> {
-        if self.globs.is_empty() {
+    /// The indexes of the rules for a path.
+    pub fn matching(&self, path: &[u8]) -> Vec<usize> {
+        if self.headers.is_empty() {
             return Vec::new();
         }
-        let rules = self.globs.matches_candidate(&Candidate::from_bytes(path));
-        let headers = rules.into_iter().flat_map(|rule| &self.headers[rule]);
-        headers.map(|(name, value)| (name.as_str(), value.as_str())).collect()
+        let mut rules = self.globs.matches_candidate(&Candidate::from_bytes(path));
+        let (patterns, lower) =
+            ((self.globs.len()..).zip(&self.patterns), path.to_ascii_lowercase());
+        rules.extend(patterns.filter_map(|(index, it)| it.captures(&lower).map(|_| index)));
+        rules
+    }
+
+    pub fn set_by(&self, rule: usize) -> impl Iterator<Item = (&str, &str)> {
+        self.headers[rule].iter().map(|(name, value)| (name.as_str(), value.as_str()))
     }
 }
 

@@ -9,7 +9,7 @@ use super::table::Layers;
 use crate::error::Error;
 
 /// Sorted, and none inside another, so that thousands cost little more than one.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Networks(Vec<IpNet>);
 
 impl Networks {
@@ -33,7 +33,7 @@ impl Networks {
 }
 
 /// The `allow` and `deny` of the server, a site or a prefix.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct AddressRule {
     /// Empty allows all.
     allow: Networks,
@@ -46,6 +46,11 @@ impl AddressRule {
         let (allow, deny) =
             (Networks::new(layers.list(&ALLOW)?), Networks::new(layers.list(&DENY)?));
         Ok((!allow.is_empty() || !deny.is_empty()).then_some(Self { allow, deny }))
+    }
+
+    pub(super) fn nobody() -> Self {
+        let all = vec![IpNet::V4(Default::default()), IpNet::V6(Default::default())];
+        Self { allow: Networks(Vec::new()), deny: Networks::new(all) }
     }
 
     /// To be denied counts more than to be allowed.

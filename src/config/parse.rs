@@ -276,6 +276,7 @@ pub(super) fn glob(value: &Value) -> Parsed<Glob> {
         _ if ["/", "**/", "{/"].iter().any(|start| text.starts_with(start)) => "",
         _ => "/",
     };
-    let glob = GlobBuilder::new(&format!("{anchor}{text}")).literal_separator(true).build();
+    let anchored = format!("{anchor}{text}");
+    let glob = GlobBuilder::new(&anchored).literal_separator(true).empty_alternates(true).build();
     glob.map_err(|error| format!("{}; {EXAMPLE}", error.kind()))
 }

@@ -1,148 +1,202 @@
-//! Redirect rules. Matching never backtracks, and what a wildcard captures can change neither the
-//! host of the target nor the framing of the response.
+//! One redirect or rewrite, from the config file or from `_redirects`. What it captures can change neither the host of
+//! the target nor the framing of the response.
 
-use memchr::memmem;
-use percent_encoding::{
-    AsciiSet, CONTROLS, NON_ALPHANUMERIC, percent_decode_str, percent_encode, utf8_percent_encode,
-};
+use std::borrow::Cow;
+
+use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 
 use super::document::expect_keys;
-use super::table::{Key, Parsed, Table, Value};
+use super::parse;
+use super::pattern::{Pattern, Syntax};
+use super::table::{Key, Origin, Parsed, Table, Value};
 use crate::error::Error;
+use crate::http::{StatusCode, target};
 
-const FROM: Key<Pattern> = Key::new("from", Pattern::parse);
-const TO: Key<Vec<Piece>> = Key::new("to", target);
-const STATUS: Key<u16> = Key { default: Some("301"), ..Key::new("status", status) };
+const FROM: Key<String> = Key::new("from", |value| Ok(value.text.clone()));
+const TO: Key<String> = Key::new("to", FROM.parse);
+const STATUS: Key<Effect> = Key { default: Some("301"), ..Key::new("status", effect) };
+const FORCE: Key<bool> = Key::new("force", parse::switch);
 
-/// A capture may land in a path, a query or a fragment, so it keeps only what is inert in all.
-const IN_CAPTURE: &AsciiSet =
-    &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 /// The target is a URL already; only what no URL may hold is encoded.
 const IN_TARGET: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'\\');
 
-/// One `[[redirect]]`.
-#[derive(Debug)]
-pub(super) struct Redirect {
-    from: Pattern,
-    to: Vec<Piece>,
-    status: u16,
+/// What a rule does with its target.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Effect {
+    /// Sends the client there.
+    Redirect(StatusCode),
+    /// Serves it in place of the path.
+    Rewrite,
+    /// Shows it as the error page.
+    Refuse(StatusCode),
 }
 
-/// The decoded text before the first wildcard, and after each.
-#[derive(Debug)]
-struct Pattern {
-    start: Vec<u8>,
-    after_wildcards: Vec<Vec<u8>>,
+impl Effect {
+    pub(super) fn of_status(text: &str) -> Parsed<Self> {
+        match text.parse::<StatusCode>().map(|status| (status.as_u16(), status)) {
+            Ok((200, _)) => Ok(Self::Rewrite),
+            Ok((301..=303 | 307 | 308, status)) => Ok(Self::Redirect(status)),
+            Ok((400..=599, status)) => Ok(Self::Refuse(status)),
+            _ => Err("use 301, 302, 303, 307 or 308; 200 to rewrite; or an error's status".into()),
+        }
+    }
 }
 
-#[derive(Debug)]
-enum Piece {
+/// What a rule may ask of a request beside its path.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Context<'a> {
+    /// Whether the client used HTTPS.
+    pub is_https: bool,
+    /// Without its port.
+    pub host: &'a [u8],
+    /// Still encoded, and without its `?`.
+    pub query: &'a str,
+}
+
+/// One rule.
+#[derive(Clone, Debug)]
+pub struct Redirect {
+    pub(super) from: Pattern,
+    /// Whether it is for HTTPS, and for which host.
+    pub(super) server: Option<(bool, String)>,
+    /// The parameters that the query must have. One without a value is captured, after the path's captures.
+    pub(super) query: Vec<(String, Option<String>)>,
+    pub(super) to: Vec<Piece>,
+    /// What it does.
+    pub effect: Effect,
+    /// Whether it holds even where there is a file.
+    pub is_forced: bool,
+    pub(super) origin: Origin,
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Piece {
     Text(String),
-    /// The index of a wildcard, from 0.
+    /// Its index, from 0.
     Capture(usize),
 }
 
 impl Redirect {
-    pub fn new(table: &Table) -> Result<Self, Error> {
-        expect_keys(table, "[[redirect]]", [FROM.name, TO.name, STATUS.name])?;
+    /// From a `[[redirect]]` table. What is likely a mistake goes to `doubts`.
+    pub(super) fn new(table: &Table, doubts: &mut Vec<Error>) -> Result<Self, Error> {
+        expect_keys(table, "[[redirect]]", [FROM.name, TO.name, STATUS.name, FORCE.name])?;
         let rule = table.alone();
-        let (from, to, status) = (rule.get(&FROM)?, rule.get(&TO)?, rule.get(&STATUS)?);
-        let wildcards = from.after_wildcards.len();
+        let (from_text, to_text, effect) = (rule.get(&FROM)?, rule.get(&TO)?, rule.get(&STATUS)?);
+        let invalid = |key: &Key<String>, text: &str, hint| {
+            rule.origin(key).error(format!("invalid value {text:?} for {}", key.name)).hint(hint)
+        };
+        let (from, wildcards) = Pattern::parse(&from_text, Syntax::Toml)
+            .map_err(|hint| invalid(&FROM, &from_text, hint))?;
+        let numbered = |rest: &str| match rest.as_bytes() {
+            [b'$', digit @ b'1'..=b'9', ..] => Ok(Some((usize::from(digit - b'1'), 2))),
+            [b'$', ..] => {
+                Err("after $ comes a wildcard's number, 1 to 9; write %24 for a dollar".into())
+            }
+            _ => Ok(None),
+        };
+        let to = pieces(&to_text, effect, numbered).map_err(|hint| invalid(&TO, &to_text, hint))?;
         for piece in &to {
             match piece {
-                Piece::Capture(index) if *index >= wildcards => {
-                    let what = format!("uses ${}, but from has {wildcards} of *", index + 1);
+                Piece::Capture(index) if *index >= wildcards.len() => {
+                    let what =
+                        format!("uses ${}, but from has {} of *", index + 1, wildcards.len());
                     return Err(rule.error(&TO, what).hint("$1 stands for the first * in from"));
                 }
-                Piece::Text(text) if (wildcards, text.as_bytes()) == (0, &from.start) => {
+                Piece::Text(text) if wildcards.is_empty() && *text == from_text => {
                     let error = rule.error(&TO, "is the same as from");
                     return Err(error.hint("a browser would loop; remove the rule"));
                 }
                 _ => {}
             }
         }
-        Ok(Self { from, to, status })
+        if to_text.contains(":splat") {
+            doubts.push(rule.error(&TO, "holds :splat, which is plain text here").hint("write $1"));
+        }
+        let is_forced = rule.optional(&FORCE)?.unwrap_or(matches!(effect, Effect::Redirect(_)));
+        let origin = table.origin.clone();
+        Ok(Self { from, server: None, query: Vec::new(), to, effect, is_forced, origin })
     }
 
-    /// The status and the `Location`, if this rule matches `path`.
-    #[inline]
-    pub fn apply(&self, path: &[u8]) -> Option<(u16, String)> {
-        let captures = self.from.captures(path)?;
+    /// Whether the request's query goes on to the target.
+    pub fn keeps_query(&self) -> bool {
+        self.query.is_empty()
+    }
+
+    /// The target, if this rule matches.
+    pub(super) fn apply(&self, path: &[u8], context: Context<'_>) -> Option<String> {
+        let is_for = |(is_https, host): &(bool, String)| {
+            *is_https == context.is_https && host.as_bytes().eq_ignore_ascii_case(context.host)
+        };
+        if !self.server.as_ref().is_none_or(is_for) {
+            return None;
+        }
+        let mut captures = self.from.captures(path)?;
+        for (name, wanted) in &self.query {
+            match (parameter(context.query, name)?, wanted) {
+                (value, Some(wanted)) if value == wanted.as_bytes() => {}
+                // Unlike a path, a query could lead out of the directory that the rule names.
+                (value, None) if !value.split(|&byte| byte == b'/').any(|it| it == b"..") => {
+                    captures.push(value)
+                }
+                _ => return None,
+            }
+        }
         let mut location = String::new();
         for piece in &self.to {
             match piece {
                 Piece::Text(text) => location.push_str(text),
-                Piece::Capture(index) => {
-                    location.extend(percent_encode(captures[*index], IN_CAPTURE));
-                }
+                // It may land in a path, a query or a fragment, and this encoding is inert in all.
+                Piece::Capture(index) => location.extend(target::encode(&captures[*index])),
             }
         }
         // `//name` would lead to another host.
         let slashes = location.bytes().take_while(|byte| *byte == b'/').count();
         location.drain(..slashes.saturating_sub(1));
-        Some((self.status, location))
+        Some(location)
     }
 }
 
-impl Pattern {
-    fn parse(value: &Value) -> Parsed<Self> {
-        let text = &value.text;
-        if !text.starts_with('/') || text.contains(['?', '#']) || text.contains("//") {
-            return Err("use a URL path such as /old or /blog/*, with no host or query".into());
-        }
-        let text = text.replace("**", "*");
-        let mut literals = text.split('*').map(|literal| percent_decode_str(literal).collect());
-        Ok(Self { start: literals.next().unwrap_or_default(), after_wildcards: literals.collect() })
-    }
-
-    /// What each wildcard matched. Each but the last takes as little as it can.
-    #[inline]
-    fn captures<'p>(&self, path: &'p [u8]) -> Option<Vec<&'p [u8]>> {
-        let rest = path.strip_prefix(self.start.as_slice())?;
-        let Some((end, between)) = self.after_wildcards.split_last() else {
-            return rest.is_empty().then(Vec::new);
-        };
-        let mut rest = rest.strip_suffix(end.as_slice())?;
-        let mut captures = Vec::new();
-        for literal in between {
-            let at = memmem::find(rest, literal)?;
-            captures.push(&rest[..at]);
-            rest = &rest[at + literal.len()..];
-        }
-        captures.push(rest);
-        Some(captures)
-    }
+/// The first value of a parameter, decoded as a form's.
+fn parameter(query: &str, name: &str) -> Option<Vec<u8>> {
+    let mut pairs = query.split('&').map(|pair| pair.split_once('=').unwrap_or((pair, "")));
+    let (_, value) = pairs.find(|(it, _)| Cow::from(percent_decode_str(it)) == name.as_bytes())?;
+    Some(percent_decode_str(&value.replace('+', " ")).collect())
 }
 
-fn target(value: &Value) -> Parsed<Vec<Piece>> {
-    let text = value.text.as_str();
-    let is_local = text.starts_with('/') && !text.starts_with("//");
-    if !is_local {
-        let host = text
-            .split_once("://")
-            .filter(|(scheme, _)| matches!(&*scheme.to_ascii_lowercase(), "http" | "https"))
-            .and_then(|(_, rest)| rest.split(['/', '?', '#']).next())
-            .filter(|host| !host.is_empty())
-            .ok_or("use a path such as /news/$1, or a URL such as https://example.com/$1")?;
-        if host.contains('$') {
-            return Err("a visitor could choose the host; put a / between it and the $".into());
-        }
-    }
-
+/// Splits a target. `reference` says whether a text starts by naming a capture: which one, and in how many bytes.
+pub(super) fn pieces(
+    text: &str,
+    effect: Effect,
+    reference: impl Fn(&str) -> Parsed<Option<(usize, usize)>>,
+) -> Parsed<Vec<Piece>> {
     let encoded = utf8_percent_encode(text, IN_TARGET).to_string();
-    let mut parts = encoded.split('$');
-    let mut pieces = Vec::from_iter(parts.next().map(|first| Piece::Text(first.into())));
-    for part in parts {
-        let Some(digit @ b'1'..=b'9') = part.bytes().next() else {
-            return Err("after $ comes a wildcard's number, 1 to 9; write %24 for a dollar".into());
-        };
-        pieces.push(Piece::Capture(usize::from(digit - b'1')));
-        pieces.extend((part.len() > 1).then(|| Piece::Text(part[1..].into())));
+    let origin_length = match (target::split_absolute(&encoded), effect) {
+        (None, _) if text.starts_with('/') && !text.starts_with("//") => 0,
+        (Some((host, rest)), Effect::Redirect(_)) if !host.is_empty() => {
+            encoded.find('#').unwrap_or(usize::MAX).min(encoded.len() - rest.len())
+        }
+        (_, Effect::Redirect(_)) => {
+            return Err("use a path such as /news/, or a URL such as https://example.com/".into());
+        }
+        _ => return Err("only a redirect can lead to another server; this one is no proxy".into()),
+    };
+    let (mut pieces, mut start, mut at) = (Vec::new(), 0, 0);
+    while at < encoded.len() {
+        match reference(&encoded[at..])? {
+            Some(_) if at < origin_length => {
+                return Err("a visitor could choose the host; put a / after it".into());
+            }
+            Some((index, length)) => {
+                pieces.extend([Piece::Text(encoded[start..at].into()), Piece::Capture(index)]);
+                (start, at) = (at + length, at + length);
+            }
+            None => at += 1,
+        }
     }
+    pieces.push(Piece::Text(encoded[start..].into()));
     Ok(pieces)
 }
 
-fn status(value: &Value) -> Parsed<u16> {
-    let status = value.text.parse().ok().filter(|status| matches!(status, 301..=303 | 307 | 308));
-    status.ok_or_else(|| "use 301, 302, 303, 307 or 308".into())
+fn effect(value: &Value) -> Parsed<Effect> {
+    Effect::of_status(&value.text)
 }

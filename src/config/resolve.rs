@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use super::acme::{self, Authority};
 use super::acme_syntax::Wanted;
+use super::auth::Login;
 use super::certificate::{Certificate, certificate};
 use super::document::{self, expect_keys};
 use super::hosts::{self, Hosts};
@@ -156,10 +157,12 @@ fn sites(
         expect_keys(table, "[[site]]", keys(Scope::Site).chain([HOSTS.name, DEFAULT.name]))?;
     }
 
+    // In the file, `auth` names tables.
+    let login = || Login::of_flags(&Layers(top.0[1..].to_vec()));
     let mut sites = Vec::new();
     let mut default = marked_default(tables)?;
     if default.is_none() && (tables.is_empty() || top.sets(&ROOT)) {
-        sites.push(Arc::new(Site::new(Vec::new(), top_certificate.cloned(), top, file)?));
+        sites.push(Arc::new(Site::new(Vec::new(), top_certificate.cloned(), top, file, login()?)?));
         default = Some(0);
     } else if let Some(entry) = OWN_TABLES.iter().find_map(|name| file.entry(name)) {
         let name = &entry.name;
@@ -185,7 +188,7 @@ fn sites(
         }
         check_inherited_root(top, file, table)?;
         let certificate = certificate(&own)?.or_else(|| top_certificate.cloned());
-        sites.push(Arc::new(Site::new(names, certificate, &top.under(table), table)?));
+        sites.push(Arc::new(Site::new(names, certificate, &top.under(table), table, login()?)?));
     }
     Ok((sites, hosts))
 }

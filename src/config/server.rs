@@ -97,8 +97,10 @@ impl Config {
             LogTarget::Stdout => "/proc/self/fd/1".into(),
             LogTarget::File(path) => path.clone(),
         });
-        let files =
-            keys.chain(logins.map(|login| &login.file)).chain(&self.file).chain(&self.state_dir);
+        let files = keys
+            .chain(logins.flat_map(|login| &login.file))
+            .chain(&self.file)
+            .chain(&self.state_dir);
         let all: HashSet<_> =
             files.cloned().chain(access_logs).chain(["/proc/self/fd/2".into()]).collect();
         all.into_iter().collect()

@@ -10,7 +10,7 @@ use super::address::{self, Address, Role};
 use super::choices::{Dotfiles, EtagMode, LogFormat, LogLevel, LogTarget, Symlinks};
 use super::header_syntax::{self, Header};
 use super::table::{Arity, Key};
-use super::{acme_syntax as acme, parse};
+use super::{acme_syntax as acme, hidden, parse};
 
 /// What the command line and the file need to know of a setting, whatever its type.
 pub(super) struct Setting {
@@ -71,7 +71,7 @@ macro_rules! settings {
 
 settings! {
     "Basics" {
-        /// The directory to serve
+        /// The directory to serve, which may also stand alone
         ROOT: PathBuf = Mount One("root", "DIR") or ".", parse::path;
         /// Where to listen: HOST:PORT, [IPV6]:PORT, :PORT for all interfaces, or unix:PATH. With a
         /// certificate it speaks HTTPS; the prefix http:// or https:// decides for one address
@@ -91,10 +91,14 @@ settings! {
         DOTFILES: Dotfiles = Mount One("dotfiles", "deny|allow") or "deny", parse::dotfiles;
         /// Which symbolic links to follow: those that end inside the root, all, or none
         SYMLINKS: Symlinks = Mount One("symlinks", "inside|any|deny") or "inside", parse::symlinks;
-        /// Answer a browser's request for a missing page with the root's index file
-        SPA: bool = Site Switch("spa", "on|off") or "off", parse::switch;
+        /// Answer 404 for matching paths, and leave them out of listings, such as '*.map'
+        HIDE: globset::Glob = Site Many("hide", "GLOB"), hidden::glob;
+        /// Answer a request for a missing page with the root's index file
+        SPA: bool = Mount Switch("spa", "on|off") or "off", parse::switch;
         /// Serve about.html at /about
         CLEAN_URLS: bool = Site Switch("clean-urls", "on|off") or "off", parse::switch;
+        /// Follow the root's _redirects and _headers, as Netlify does; turns on --clean-urls
+        RULES_FILES: bool = Site Switch("rules-files", "on|off") or "off", parse::switch;
         /// Serve the site below this URL path, such as /app
         BASE_PATH: String = Site One("base-path", "PREFIX") or "/", parse::url_prefix;
     }
@@ -152,6 +156,8 @@ settings! {
         HSTS: Option<String> = Site One("hsts", "TIME") or "off", parse::hsts;
     }
     "Who may ask" {
+        /// Ask for this name and password; the variable keeps it out of the process list
+        AUTH: String = Process Many("auth", "USER:PASSWORD"), |value| Ok(value.text.clone());
         /// Serve only this address or network; others get 403
         ALLOW: IpNet = Site List("allow", "CIDR"), parse::network;
         /// Answer this address or network with 403, even if it is allowed

@@ -3,14 +3,19 @@
 
 use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use super::auth::Login;
 use super::certificate::Certificate;
 use super::choices::{Dotfiles, EtagMode, LogTarget, Symlinks};
 use super::document::expect_keys;
+use super::header_syntax::Header;
+use super::hidden::Hidden;
 use super::networks::AddressRule;
+use super::pattern::Pattern;
 use super::realms::{self, Realm};
 use super::redirect::Redirect;
+use super::redirects::Redirects;
 use super::settings::{self, Scope};
 use super::table::{Key, Layers, Table};
 use super::{files, header_syntax, headers, parse};
@@ -21,10 +26,19 @@ pub(super) const INHERITED_TABLES: [&str; 2] = ["headers", "media-types"];
 /// The tables that hold only for the site in which they stand.
 pub(super) const OWN_TABLES: [&str; 5] = ["access", "auth", "mount", "redirect", "error-pages"];
 
+/// The files in a root that `rules-files` reads.
+pub const RULES_FILES: [&str; 2] = ["_redirects", "_headers"];
+
+/// The length of each. Tens of thousands of rules fit.
+pub const MAX_RULES_FILE: u64 = 4 << 20;
+
+/// The page for 404, unless another is configured. A directory may have its own.
+pub const NOT_FOUND_PAGE: &str = "/404.html";
+
 const PREFIX: Key<String> = Key::new("prefix", parse::url_prefix);
 
 /// What is served for a set of host names.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Site {
     /// As configured, in lower case; empty for the top-level site.
     pub hosts: Vec<String>,
@@ -46,28 +60,35 @@ pub struct Site {
     pub compress: bool,
     /// Whether to offer dictionaries and send deltas.
     pub deltas: bool,
-    /// Whether the root's index file answers for missing pages.
-    pub spa: bool,
+    /// Whether the root's [`RULES_FILES`] hold.
+    pub rules_files: bool,
+    /// What clients are not to know of.
+    pub hidden: Hidden,
     /// Whether `/about` finds `about.html`.
     pub clean_urls: bool,
     /// Which other origins may read the files.
     pub cors: Cors,
     /// Names and values for every response. An empty value removes the header.
     pub headers: Vec<(String, String)>,
+    /// Those that `_headers` gives every path, and so also responses that are no file.
+    pub headers_for_errors: Vec<(String, String)>,
     /// Longest prefix first; at most 64.
     pub realms: Vec<Realm>,
     /// A status from 400 to 599, and the path in the site of its page.
     pub error_pages: Vec<(u16, String)>,
     /// Media types by extension, which is in lower case and has no dot.
     pub media_types: HashMap<String, String>,
+    /// Redirects and rewrites.
+    pub redirects: Redirects,
+    /// What is allowed, but cannot be what was meant.
+    pub doubts: Vec<Error>,
     header_rules: headers::Rules,
     /// The distinct names that `headers` and the rules set.
     header_names: Vec<String>,
-    redirects: Vec<Redirect>,
 }
 
 /// A directory, served under a URL prefix.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Mount {
     /// Whole segments: empty, or such as `/downloads`.
     pub prefix: String,
@@ -81,6 +102,8 @@ pub struct Mount {
     pub symlinks: Symlinks,
     /// Whether a directory without an index file is listed.
     pub listing: bool,
+    /// The directory whose index file answers for missing pages, as a URL path.
+    pub shell: Option<String>,
     /// Earlier releases of the root.
     pub delta_bases: Vec<PathBuf>,
 }
@@ -97,10 +120,24 @@ pub enum Cors {
 }
 
 impl Site {
-    /// The headers that `immutable` and `[[headers]]` give `path`, which is decoded, normalised
-    /// and below the base path. A later one wins, and an empty value removes the header.
-    pub fn header_rules(&self, path: &[u8]) -> Vec<(&str, &str)> {
+    /// The directory that is served at the top.
+    pub fn root(&self) -> &Path {
+        &self.mounts.last().expect("a site has a root").root
+    }
+
+    /// The indexes of the header rules for `path`, which is decoded, normalised and below the base path.
+    pub fn header_rules(&self, path: &[u8]) -> Vec<usize> {
         self.header_rules.matching(path)
+    }
+
+    /// What those rules set. A later header wins, and an empty value removes it.
+    pub fn headers_of(&self, rules: Vec<usize>) -> impl Iterator<Item = (&str, &str)> {
+        rules.into_iter().flat_map(|rule| self.header_rules.set_by(rule))
+    }
+
+    /// Whether anything is guarded or hidden, and so must be known by every path that leads to it.
+    pub fn has_guards(&self) -> bool {
+        !self.realms.is_empty() || !self.hidden.is_empty()
     }
 
     /// Whether any configured header has this name.
@@ -108,10 +145,9 @@ impl Site {
         self.header_names.iter().any(|it| it.eq_ignore_ascii_case(name))
     }
 
-    /// The status and `Location` of the first redirect that matches `path`, which is as for
-    /// [`header_rules`](Self::header_rules). The base path and the query are not added.
-    pub fn redirect(&self, path: &[u8]) -> Option<(u16, String)> {
-        self.redirects.iter().find_map(|redirect| redirect.apply(path))
+    pub(super) fn add_header_rules(&mut self, rules: Vec<(Pattern, Vec<Header>)>) {
+        rules.into_iter().for_each(|(pattern, headers)| self.header_rules.push(pattern, headers));
+        self.header_names = header_names(&self.headers, &self.header_rules);
     }
 
     /// Builds the site whose settings are `layers`, and whose [`OWN_TABLES`] stand in `own`.
@@ -120,6 +156,7 @@ impl Site {
         certificate: Option<Certificate>,
         layers: &Layers,
         own: &Table,
+        login: Option<Login>,
     ) -> Result<Self, Error> {
         let cors = match layers.list(&settings::CORS)? {
             origins if origins.is_empty() => Cors::Off,
@@ -127,8 +164,14 @@ impl Site {
             origins => Cors::Origins(origins),
         };
         let (headers, header_rules) = (headers::merged(layers)?, headers::Rules::new(layers)?);
-        let names = headers.iter().map(|(name, _)| name.as_str()).chain(header_rules.names());
-        let header_names = Vec::from_iter(names.map(str::to_owned).collect::<HashSet<_>>());
+        let rules_files = layers.get(&settings::RULES_FILES)?;
+        let hidden = layers.list(&settings::HIDE)?.into_iter().map(|glob| glob.glob().to_owned());
+        let own_files = RULES_FILES.iter().filter(|_| rules_files).map(|name| format!("/{name}"));
+        let (mut redirects, mut doubts) = (Redirects::default(), Vec::new());
+        for table in own.tables("redirect")? {
+            redirects.extend([Redirect::new(table, &mut doubts)?]);
+        }
+        doubts.extend(redirects.loops(0));
         let is_top_level = layers.0.first().is_some_and(|&file| std::ptr::eq(file, own));
         Ok(Self {
             access_log: layers.get(&settings::ACCESS_LOG)?,
@@ -140,28 +183,37 @@ impl Site {
             etag: layers.get(&settings::ETAG)?,
             compress: layers.get(&settings::COMPRESS)?,
             deltas: layers.get(&settings::DELTAS)?,
-            spa: layers.get(&settings::SPA)?,
-            clean_urls: layers.get(&settings::CLEAN_URLS)?,
+            rules_files,
+            hidden: Hidden::new(hidden.chain(own_files))?,
+            // The sites that have those files count on it.
+            clean_urls: layers.get(&settings::CLEAN_URLS)?
+                || rules_files && !layers.sets(&settings::CLEAN_URLS),
             cors,
+            header_names: header_names(&headers, &header_rules),
             headers,
+            headers_for_errors: Vec::new(),
             error_pages: error_pages(own)?,
             media_types: media_types(layers)?,
             header_rules,
-            header_names,
-            redirects: own
-                .tables("redirect")?
-                .iter()
-                .map(Redirect::new)
-                .collect::<Result<_, _>>()?,
+            redirects,
+            doubts,
             mounts: mounts(layers, own)?,
-            realms: realms::realms(own)?,
+            realms: realms::realms(own, login)?,
         })
     }
 }
 
+fn header_names(headers: &[Header], rules: &headers::Rules) -> Vec<String> {
+    let names = headers.iter().map(|(name, _)| name.as_str()).chain(rules.names());
+    Vec::from_iter(names.map(str::to_owned).collect::<HashSet<_>>())
+}
+
 impl Mount {
     fn new(prefix: String, layers: &Layers) -> Result<Self, Error> {
+        let is_own_app = layers.0.last().is_some_and(|own| own.alone().sets(&settings::SPA));
+        let shell = format!("{}/", if is_own_app { &prefix } else { "" });
         let mount = Self {
+            shell: layers.get(&settings::SPA)?.then_some(shell),
             prefix,
             root: layers.get(&settings::ROOT)?,
             index: layers.list(&settings::INDEX)?,
@@ -195,7 +247,7 @@ fn mounts(site: &Layers, own: &Table) -> Result<Vec<Mount>, Error> {
 }
 
 fn error_pages(own: &Table) -> Result<Vec<(u16, String)>, Error> {
-    let mut pages = vec![(404, "/404.html".to_owned())];
+    let mut pages = vec![(404, NOT_FOUND_PAGE.to_owned())];
     for entry in own.map("error-pages")? {
         let Ok(status @ 400..=599) = entry.name.parse() else {
             let error =

@@ -11,6 +11,10 @@ pub enum Stop {
     Deferred(Deferred),
 }
 
+impl Stop {
+    pub const ABSENT: Self = Self::Absent(Absence::NoSuchFile);
+}
+
 impl From<io::Error> for Stop {
     fn from(error: io::Error) -> Self {
         Self::Failed(error)

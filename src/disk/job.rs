@@ -1,12 +1,12 @@
 //! What a worker can be asked to do, and what comes back.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use bytes::Bytes;
 
-use super::entry::{self, Lookup, Purpose, Storage};
+use super::entry::{self, Archive, Chunk, Lookup, Purpose, Roots, Storage};
 use super::sched::{Class, Deferred, IoPermit, Waiting};
 use super::{proof, transfer};
 use crate::cache::entry::{Answer, Resolution};
@@ -26,7 +26,10 @@ pub enum Job {
     Digest(Arc<OpenFile>, Vec<Range<u64>>),
     Send(transfer::Send),
     Read(transfer::Read),
+    /// Makes about this many more bytes of an archive. Only one task at a time has it.
+    Archive(Arc<Mutex<Archive>>, usize),
     Close(Option<Handle>),
+    CheckRoots(Arc<Roots>),
     /// Lets go of old directories. The worker then looks for deferred tasks, as after any job.
     Sweep,
 }
@@ -37,6 +40,7 @@ pub enum Output {
     Digests(Option<Arc<Digests>>),
     Sent(transfer::Sent),
     Read(Vec<Bytes>),
+    Chunk(Chunk),
     /// The job failed, or has nothing to report.
     Nothing,
 }
@@ -57,7 +61,8 @@ impl Job {
                 Class::LongDigest
             }
             Self::Digest(..) | Self::Send(_) | Self::Read(_) => Class::Transfer,
-            Self::Close(_) | Self::Sweep => Class::Revalidation,
+            Self::Archive(..) => Class::Listing,
+            Self::Close(_) | Self::CheckRoots(_) | Self::Sweep => Class::Revalidation,
         }
     }
 
@@ -92,6 +97,11 @@ impl Job {
                 permit.enter(&read.file.handle().path)?;
                 read.run(watcher).map_or(Output::Nothing, Output::Read)
             }
+            Self::Archive(archive, limit) => {
+                let mut archive = archive.lock().expect("a panic ends its response");
+                archive.next_chunk(*limit, storage, permit)?.map_or(Output::Nothing, Output::Chunk)
+            }
+            Self::CheckRoots(roots) => roots.check(storage, permit).map(|()| Output::Nothing)?,
             Self::Close(handle) => {
                 handle.as_ref().map(|it| permit.enter(&it.path)).transpose()?;
                 handle

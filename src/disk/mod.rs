@@ -20,6 +20,6 @@ pub mod transfer;
 mod watch;
 mod workers;
 
-pub use entry::{Lookup, Purpose};
+pub use entry::{Archive, Lookup, Purpose};
 pub use job::{Job, Output, Task};
 pub use workers::Workers;

@@ -8,16 +8,16 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use super::entry::Storage;
+use super::entry::{Roots, Storage};
 use super::job::{Job, Output, Task};
 use super::sched::{IoScheduler, Waiting};
 use super::watch::Watcher;
 use crate::cache::dictionaries::Dictionaries;
+use crate::cache::site::Site;
 use crate::clock::Moment;
 use crate::config::Config;
 use crate::http::StatusCode;
 use crate::pool::{self, Pool, Stopwatch, Worker};
-use crate::site::Site;
 use crate::sys::limits::STACK_SIZE;
 
 pub struct Workers {
@@ -25,6 +25,7 @@ pub struct Workers {
     /// Counted at start, since counting reads files.
     pub cores: usize,
     pub scheduler: IoScheduler,
+    pub roots: Arc<Roots>,
     storage: Storage,
     is_sweeping: AtomicBool,
 }
@@ -45,6 +46,7 @@ impl Workers {
                 pool,
                 cores,
                 scheduler: IoScheduler::new(config.workers, cores, config.queue),
+                roots: Arc::default(),
                 storage: Storage::new(cores, descriptor_limit, close),
                 is_sweeping: AtomicBool::new(false),
             }
@@ -80,6 +82,14 @@ impl Workers {
     /// Tells the scheduler which mounts are served.
     pub fn set_sites(&self, sites: &[Arc<Site>]) {
         self.scheduler.set_roots(sites.iter().flat_map(|site| site.real_roots.clone()).collect());
+        self.roots.set_sites(sites.to_vec());
+    }
+
+    /// Has a worker look at the roots, if that is due.
+    pub fn check_roots(self: &Arc<Self>, now: Moment) {
+        if self.roots.claim_check(now) {
+            self.post([Task::new(Job::CheckRoots(Arc::clone(&self.roots)), None)]);
+        }
     }
 
     /// Call this a few times a second, off the loop. Reports stuck storage and drops tasks that nobody waits for.

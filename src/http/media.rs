@@ -25,9 +25,54 @@ pub fn extension(path: &[u8]) -> Cow<'_, str> {
     }
 }
 
-pub fn for_extension(extension: &str) -> &'static str {
+/// Names that are known to be text, in any letter case.
+const TEXT_NAMES: &[&str] = &[
+    "AUTHORS",
+    "CHANGELOG",
+    "CHANGES",
+    "CONTRIBUTING",
+    "COPYING",
+    "COPYRIGHT",
+    "Dockerfile",
+    "Gemfile",
+    "Justfile",
+    "LICENCE",
+    "LICENSE",
+    "Makefile",
+    "MD5SUMS",
+    "NEWS",
+    "NOTICE",
+    "README",
+    "SHA1SUMS",
+    "SHA256SUMS",
+    "SHA512SUMS",
+    "TODO",
+    "VERSION",
+];
+
+/// By the name alone.
+pub fn for_path(path: &[u8]) -> &'static str {
+    let extension = extension(path);
+    if !extension.is_empty() {
+        return for_extension(&extension);
+    }
+    let name = path.rsplit(|&byte| byte == b'/').next().unwrap_or(path);
+    let is = |known: &str| known.as_bytes().eq_ignore_ascii_case(name);
+    match name {
+        b"apple-app-site-association" => "application/json",
+        _ if name.starts_with(b"LICENSE-") || TEXT_NAMES.iter().copied().any(is) => "text/plain",
+        _ => UNKNOWN,
+    }
+}
+
+fn for_extension(extension: &str) -> &'static str {
     // Where mime_guess is silent, or behind the IANA registry and the browsers.
     match extension {
+        // Browsers download any `text/x-` type.
+        "rs" | "go" | "py" | "rb" | "sh" | "bash" | "c" | "h" | "cc" | "cpp" | "hpp" | "java"
+        | "kt" | "swift" | "zig" | "lua" | "sql" | "toml" | "lock" | "ini" | "cfg" | "conf"
+        | "diff" | "patch" | "jsonl" | "ndjson" | "sha256" => "text/plain",
+        "usdz" => "model/vnd.usdz+zip",
         "js" | "mjs" | "cjs" => "text/javascript",
         "map" => "application/json",
         "xml" => "application/xml",

@@ -36,6 +36,15 @@ pub struct Rejected {
     pub status: StatusCode,
     /// If so, the answer must have no body.
     pub is_head: bool,
+    /// As far as can be told.
+    pub accepts_html: bool,
+}
+
+impl Rejected {
+    /// For input that says nothing of its sender.
+    pub fn bare(status: StatusCode) -> Self {
+        Self { status, is_head: false, accepts_html: false }
+    }
 }
 
 macro_rules! known_fields {
@@ -162,6 +171,11 @@ impl<'a> Request<'a> {
     /// The members of a list field, over all its lines.
     pub fn list(&self, field: Field) -> impl Iterator<Item = &'a [u8]> + use<'a> {
         self.all(field).flat_map(fields::list)
+    }
+
+    /// Whether it names HTML, as a browser does when it opens a page.
+    pub fn accepts_html(&self) -> bool {
+        self.weight_of("text/html") > 0
     }
 
     /// The weight that `Accept` gives to exactly this media type; wildcards do not count.

@@ -12,6 +12,8 @@ use super::fields::{split_once, strip_prefix_ignoring_case};
 pub struct CleanPath<'a>(Cow<'a, [u8]>);
 
 impl<'a> CleanPath<'a> {
+    pub const ROOT: Self = Self(Cow::Borrowed(b"/"));
+
     /// Decodes once, then resolves dot segments. `None` for a bad escape, a NUL, or a path that climbs above the root.
     pub fn parse(encoded: &'a str) -> Option<Self> {
         let encoded = encoded.as_bytes();
@@ -46,6 +48,20 @@ impl<'a> CleanPath<'a> {
         }
         clean.extend(names_directory.then_some(b'/'));
         Some(Self(Cow::Owned(clean)))
+    }
+
+    /// The path of a link within the site, without its query and fragment.
+    pub fn of_link(link: &'a str) -> Option<Self> {
+        Self::parse(link.split(['?', '#']).next()?)
+    }
+
+    /// For a path that is made of decoded parts.
+    pub fn of_decoded(path: &[u8]) -> Option<CleanPath<'static>> {
+        Some(CleanPath::parse(&encode(path).to_string())?.to_static())
+    }
+
+    pub fn to_static(&self) -> CleanPath<'static> {
+        CleanPath(self.0.to_vec().into())
     }
 
     pub fn as_bytes(&self) -> &[u8] {

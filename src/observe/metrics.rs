@@ -37,7 +37,7 @@ pub struct Counters {
     pub cache_misses: Counter,
     pub deltas: Counter,
     pub delta_saved_bytes: Counter,
-    sent_bytes: Counter,
+    pub sent_bytes: Counter,
     total_micros: Counter,
     by_duration: [Counter; BOUNDS.len()],
     by_status: ByStatus,
@@ -57,10 +57,9 @@ impl Counters {
         self.tasks.get() + self.cache_hits.get()
     }
 
-    pub fn count_response(&self, status: StatusCode, body_bytes: u64, duration: Duration) {
+    pub fn count_response(&self, status: StatusCode, duration: Duration) {
         let micros = duration.as_micros() as u64;
         self.by_status.0[usize::from(status.as_u16())].add(1);
-        self.sent_bytes.add(body_bytes);
         self.total_micros.add(micros);
         self.by_duration[BOUNDS.iter().take_while(|&&bound| micros > bound).count()].add(1);
     }
@@ -99,6 +98,9 @@ pub struct Readings<'a> {
     pub dropped_log_lines: u64,
     pub certificates: Vec<CertificateStatus>,
     pub is_draining: bool,
+    pub uptime: Duration,
+    /// Why a root cannot be served.
+    pub root_fault: Option<String>,
 }
 
 impl Readings<'_> {
@@ -152,6 +154,17 @@ impl Readings<'_> {
             "draining",
             "1 once the server has been told to stop.",
             u8::from(self.is_draining),
+        );
+        page.single("uptime_seconds", "Time since the server started.", self.uptime.as_secs_f64());
+        page.describe(
+            "root_failing",
+            "gauge",
+            "1 while a root is gone or unreadable, with the reason.",
+        );
+        let (fault, is_failing) = (self.root_fault.as_deref(), self.root_fault.is_some());
+        page.sample(
+            format_args!("root_failing{{error=\"{}\"}}", label(fault)),
+            u8::from(is_failing),
         );
         page.0
     }
@@ -242,9 +255,7 @@ impl Readings<'_> {
             "Failed attempts in a row to get it, with the last error.",
         );
         for it in &self.certificates {
-            let error = it.last_error.as_deref().unwrap_or_default();
-            let error =
-                error.replace('\\', r"\\").replace('"', "\\\"").replace(char::is_control, " ");
+            let error = label(it.last_error.as_deref());
             page.sample(
                 format_args!("{failures}{{name=\"{}\",error=\"{error}\"}}", it.name),
                 it.failures,
@@ -285,6 +296,13 @@ impl Page {
     fn sample(&mut self, series: impl Display, value: impl Display) {
         writeln!(self.0, "pooled_static_{series} {value}").ok();
     }
+}
+
+fn label(text: Option<&str>) -> String {
+    text.unwrap_or_default()
+        .replace('\\', r"\\")
+        .replace('"', "\\\"")
+        .replace(char::is_control, " ")
 }
 
 fn kind(name: &str) -> &'static str {

@@ -9,6 +9,7 @@ mod http2_seeded;
 mod http3;
 #[cfg(test)]
 mod http3_seeded;
+mod rules_files;
 #[cfg(test)]
 mod seeded;
 
@@ -16,6 +17,7 @@ pub use hpack::hpack_agrees_with;
 pub use http2::responses_stay_whole;
 pub use http3::http3_ignores_splits;
 use httparse::Header;
+pub use rules_files::rules_stay_inert;
 
 use crate::http::conditional::{Validators, Verdict};
 use crate::http::encoding::Accepted;

@@ -15,6 +15,20 @@ fn strung(pieces: &'static [&'static str], most: usize) -> impl Strategy<Value =
 
 const PATH: &[&str] =
     &["/", "/", "/", ".", "..", "%2e", "%2E", "%2f", "%5c", "\\", "a", "é", "%25", "%00", "%", "?"];
+const RULE_PATH: &[&str] = &["/", "a", "*", ":x", "%5c", "%0d%0a"];
+const RULE_REST: &[&str] = &[
+    "/",
+    "/",
+    ":x",
+    ":splat",
+    "q=:x ",
+    "https://a.test",
+    " 200",
+    " 404!",
+    " Role=a",
+    "\nA: b",
+    "\nBasic-Auth: a:b",
+];
 const FIELD: &[&str] =
     &["\"abc\"", "\"ab", "c\"", "W/", "*", ",", " ", "gzip", "br", ";q=0", ";q=.5", "identity"];
 const REQUEST_LINES: &[&str] = &[
@@ -38,6 +52,15 @@ const LAST_WORDS: &[&str] = &[
 
 proptest! {
     #![proptest_config(ProptestConfig { cases: 2000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn no_rule_lets_a_request_choose_the_host(
+        path in strung(RULE_PATH, 4),
+        from in strung(RULE_PATH, 4),
+        rest in strung(RULE_REST, 6),
+    ) {
+        rules_stay_inert(&format!("/{path}?q=/other.test\n/{from} {rest}"));
+    }
 
     #[test]
     fn no_target_leaves_the_root(path in strung(PATH, 12)) {

@@ -188,6 +188,7 @@ impl FieldSection {
         inspect(request.as_ref().map_err(|&status| Rejected {
             status,
             is_head: self.pseudo(Pseudo::Method) == b"HEAD",
+            accepts_html: Request::new("", "", version, &headers).accepts_html(),
         }))
     }
 

@@ -163,7 +163,12 @@ fn parse(input: &[u8], handle: &mut impl FnMut(Message<'_>) -> Then) -> Option<(
         }
         Err(_) => StatusCode::BAD_REQUEST,
     };
-    let rejected = Rejected { status: rejection, is_head: input.starts_with(b"HEAD ") };
+    // Browsers send heads that are too large, but none that are malformed.
+    let accepts_html = rejection != StatusCode::BAD_REQUEST
+        && memchr::memmem::find(&input[..input.len().min(MAX_HEAD)], b"\nAccept: text/html")
+            .is_some();
+    let rejected =
+        Rejected { status: rejection, is_head: input.starts_with(b"HEAD "), accepts_html };
     Some((input.len(), handle(Message::Rejected(rejected))))
 }
 

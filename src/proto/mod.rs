@@ -1,6 +1,7 @@
 //! The wire formats. Pure: bytes and requests in, bytes out; `server` moves them.
 
 mod allowance;
+pub mod chunk;
 pub mod field_line;
 pub mod field_section;
 pub mod http1;

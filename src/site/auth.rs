@@ -13,36 +13,45 @@ use crate::http::target;
 /// Far above any real name and password; bcrypt reads only 72 bytes.
 const MAX_CREDENTIALS: usize = 1024;
 
-/// The realm with the longest prefix of the path; or, if there is none, that of its [source](of_source).
+/// Of the operator's realms and of the rules files', each the one with the longest prefix of the path; or, if there is
+/// none, that of its [source](of_source).
 pub fn guarding(site: &config::Site, path: &[u8]) -> Realms {
     if site.realms.is_empty() {
         return Realms::default();
     }
     let guards = |realm: &Realm| {
         let is_exempt = realm.prefix.len() < ACME_DIRECTORY.len() && is_acme_token(path);
-        target::below(path, &realm.prefix).is_some() && !is_exempt
+        realm.strip_from(path).is_some_and(|rest| matches!(rest, [] | [b'/', ..])) && !is_exempt
     };
-    let own = site.realms.iter().position(guards).map(Realms::only);
-    own.or_else(|| Some(of_source(site, path)?.0)).unwrap_or_default()
+    let nearest = |is_of_rules_file| {
+        let mut realms =
+            (0..).zip(&site.realms).filter(|(_, it)| it.is_of_rules_file == is_of_rules_file);
+        let own = realms.clone().find(|(_, it)| guards(it));
+        let found = own.or_else(|| realms.find(|(_, it)| copy_suffix(site, it, path).is_some()));
+        found.map_or(Realms::default(), |(index, _)| Realms::only(index))
+    };
+    nearest(false).union(nearest(true))
 }
 
 /// A precompressed sibling has the content of its source, and a page that of its clean URL. If a realm names one of
-/// those, this is that realm and the length of what the path adds to its prefix.
-pub fn of_source(site: &config::Site, path: &[u8]) -> Option<(Realms, usize)> {
-    site.realms.iter().enumerate().find_map(|(index, realm)| {
-        let added = path.strip_prefix(realm.prefix.as_bytes())?;
-        let is_suffix = |(page, encoding): (&str, &str)| {
-            added.strip_prefix(page.as_bytes()) == Some(encoding.as_bytes())
-        };
-        (!added.is_empty() && suffixes(site).any(is_suffix))
-            .then(|| (Realms::only(index), added.len()))
-    })
+/// those, these are such realms, each with the length of what the path adds to its prefix.
+pub fn of_source(site: &config::Site, path: &[u8]) -> impl Iterator<Item = (Realms, usize)> {
+    let realms = site.realms.iter().enumerate();
+    realms.filter_map(|(index, realm)| Some((Realms::only(index), copy_suffix(site, realm, path)?)))
+}
+
+fn copy_suffix(site: &config::Site, realm: &Realm, path: &[u8]) -> Option<usize> {
+    let added = realm.strip_from(path)?;
+    let is_suffix = |(page, encoding): (&str, &str)| {
+        added.strip_prefix(page.as_bytes()) == Some(encoding.as_bytes())
+    };
+    (!added.is_empty() && suffixes(site).any(is_suffix)).then_some(added.len())
 }
 
 /// What a file's name may add to the URL that it is served at: a page's extension, then an encoding's.
 pub fn suffixes(site: &config::Site) -> impl Iterator<Item = (&'static str, &'static str)> {
     let encodings = || [""].into_iter().chain(Encoding::ALL.map(Encoding::suffix));
-    let pages = [""].into_iter().chain(site.clean_urls.then_some(".html"));
+    let pages = [""].into_iter().chain((site.clean_urls || site.rules_files).then_some(".html"));
     pages.flat_map(move |page| encodings().map(move |encoding| (page, encoding)))
 }
 
@@ -74,5 +83,5 @@ pub fn verify(login: &Login, credentials: &[u8]) -> bool {
     let own_hash = login.users.get(&name);
     // An unknown name takes as long as a known one, so that timing does not tell them apart.
     let hash = own_hash.or(login.users.values().next());
-    hash.is_some_and(|hash| bcrypt::verify(password, hash).unwrap_or(false)) && own_hash.is_some()
+    hash.is_some_and(|hash| hash.verify(&password)) && own_hash.is_some()
 }

@@ -12,9 +12,9 @@ use crate::cache::realms::Realms;
 use crate::cache::representation::{Coding, Head, Origin, Representation, Version};
 use crate::clock::Date;
 use crate::config::{self, Cors};
-use crate::http::dictionary;
 use crate::http::fields::Lines;
 use crate::http::media::{self, Compressibility};
+use crate::http::{dictionary, target};
 
 /// 1980-01-03. Nix, image builders and archives freeze times before it, so those say nothing about the content.
 const EARLIEST_REAL_TIME: u64 = 315_705_600;
@@ -43,11 +43,20 @@ impl<'a> Description<'a> {
         max_dictionary_len: u64,
     ) -> Self {
         let mut fields = Fields::of_site(config);
-        let paths = [file_path, key.subject()];
-        for path in &paths[..if file_path == key.subject() { 1 } else { 2 }] {
-            config.header_rules(path).into_iter().for_each(|(name, value)| fields.set(name, value));
-        }
-        if key.kind() == Kind::Shell {
+        let of_file = config.headers_of(config.header_rules(file_path));
+        let asked = key.header_rules();
+        // A rewrite's target says what the bytes are, and no more: it may be immutable where the path is not.
+        let describes_bytes = |name: &str| {
+            ["Content-Type", "Content-Encoding"].iter().any(|it| it.eq_ignore_ascii_case(name))
+        };
+        let is_rewritten = asked.is_some();
+        let asked = asked
+            .or_else(|| (file_path != key.subject()).then(|| config.header_rules(key.subject())));
+        of_file
+            .filter(|(name, _)| !is_rewritten || describes_bytes(name))
+            .chain(config.headers_of(asked.unwrap_or_default()))
+            .for_each(|(name, value)| fields.set(name, value));
+        if matches!(key.kind(), Kind::Shell | Kind::Internal { is_stand_in: true }) {
             fields.set("Cache-Control", "no-cache");
         }
         if !realms.is_empty() {
@@ -153,15 +162,35 @@ impl<'a> Description<'a> {
 }
 
 pub fn media_type<'a>(config: &'a config::Site, name: &[u8]) -> &'a str {
-    let extension = media::extension(name);
-    let configured = config.media_types.get(&*extension);
-    configured.map_or_else(|| media::for_extension(&extension), String::as_str)
+    let configured = config.media_types.get(&*media::extension(name));
+    configured.map_or_else(|| media::for_path(name), String::as_str)
 }
 
 /// The fields of an error or a redirect. A rule that makes files cacheable must not do the same for a 404.
 pub fn plain_lines(config: Option<&config::Site>) -> Lines {
+    lines_of_no_file(config, "no-cache")
+}
+
+/// The fields of an archive of the directory at `path`.
+pub fn archive_lines(config: &config::Site, path: &[u8]) -> Lines {
+    let name = path.rsplit(|&byte| byte == b'/').find(|it| !it.is_empty()).unwrap_or(b"files");
+    // RFC 6266 §4.3: the second form is for any name, and the first for clients that know no other.
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || " -._".contains(c);
+    let text = String::from_utf8_lossy(name);
+    let (plain, encoded) = (text.replace(|c| !is_plain(c), "_"), target::encode(text.as_bytes()));
+    let disposition =
+        format!("attachment; filename=\"{plain}.zip\"; filename*=UTF-8''{encoded}.zip");
+    let mut lines = lines_of_no_file(Some(config), "no-store");
+    lines.add("Content-Type", "application/zip").add("Content-Disposition", disposition);
+    lines
+}
+
+fn lines_of_no_file(config: Option<&config::Site>, cache_control: &str) -> Lines {
     let mut fields = config.map_or_else(Fields::default, Fields::of_site);
-    fields.set("Cache-Control", "no-cache");
+    for (name, value) in config.iter().flat_map(|config| &config.headers_for_errors) {
+        fields.set(name, value);
+    }
+    fields.set("Cache-Control", cache_control);
     fields.drop_rules_for_shared_caches();
     fields.take("Content-Type");
     fields.take("Content-Encoding");

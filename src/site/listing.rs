@@ -18,14 +18,23 @@ const COLUMNS: [(Column, &str, &str); 3] = [
 ];
 
 pub fn view(request: &Request<'_>) -> View {
-    let query = target::split_query(request.target).1;
-    let value = |name| query.split(['?', '&']).find_map(|pair| pair.strip_prefix(name));
-    let sort = COLUMNS.iter().find(|(_, name, _)| value("sort=") == Some(name));
+    let sort = COLUMNS.iter().find(|(_, name, _)| parameter(request, "sort=") == Some(name));
     View {
         json: request.weight_of("application/json") > request.weight_of("text/html"),
         sort: sort.map_or(Column::Name, |&(column, ..)| column),
-        descending: value("order=") == Some("desc"),
+        descending: parameter(request, "order=") == Some("desc"),
     }
+}
+
+pub fn wants_archive(request: &Request<'_>) -> bool {
+    parameter(request, "download=") == Some("zip")
+}
+
+fn parameter<'a>(request: &Request<'a>, start: &str) -> Option<&'a str> {
+    target::split_query(request.target)
+        .1
+        .split(['?', '&'])
+        .find_map(|pair| pair.strip_prefix(start))
 }
 
 pub fn media_type(view: View) -> &'static str {
@@ -39,7 +48,7 @@ pub fn render(view: View, path: &[u8], mut items: Vec<Item>) -> Vec<u8> {
     });
     // All at once, since growing by doubling could take twice what was reserved.
     let mut page = Vec::with_capacity(
-        items.iter().map(|it| it.rendered_size(view)).sum::<usize>() + (4 << 10),
+        items.iter().map(|it| it.rendered_size(view)).sum::<usize>() + (8 << 10) + 4 * path.len(),
     );
     match view.json {
         true => serde_json::to_writer(&mut page, &items).expect("items are plain data"),
@@ -59,12 +68,21 @@ fn compare(view: View, a: &Item, b: &Item) -> Ordering {
     if view.descending { ascending.reverse() } else { ascending }
 }
 
-/// Ignores letter case, except to break a tie.
-fn compare_names(a: &[u8], b: &[u8]) -> Ordering {
-    a.iter()
-        .map(u8::to_ascii_lowercase)
-        .cmp(b.iter().map(u8::to_ascii_lowercase))
-        .then_with(|| a.cmp(b))
+/// Natural order: `f2` is before `f10`. Letter case and leading zeros only break a tie.
+pub fn compare_names(a: &[u8], b: &[u8]) -> Ordering {
+    fn units(name: &[u8]) -> impl Iterator<Item = (u8, usize, &[u8])> {
+        name.chunk_by(|a, b| a.is_ascii_digit() && b.is_ascii_digit()).map(|unit| {
+            if !unit[0].is_ascii_digit() {
+                return (unit[0].to_ascii_lowercase(), 0, &unit[..0]);
+            }
+            let number = &unit[unit.iter().take_while(|&&digit| digit == b'0').count()..];
+            (b'0', number.len(), number)
+        })
+    }
+    // Names often begin alike, and that part needs no splitting.
+    let common = a.iter().zip(b).take_while(|(a, b)| a == b).count();
+    let start = a[..common].iter().rposition(|it| !it.is_ascii_digit()).map_or(0, |at| at + 1);
+    units(&a[start..]).cmp(units(&b[start..])).then_with(|| a.cmp(b))
 }
 
 pub struct Item {
@@ -79,11 +97,11 @@ impl Item {
     /// The most that it takes on a page. Its name stands twice, and an escape has up to six bytes.
     pub fn rendered_size(&self, view: View) -> usize {
         let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"-._".contains(byte);
-        let markup = if view.json { 104 } else { 64 };
+        let markup = if view.json { 104 } else { 68 };
         markup + self.name.iter().map(|byte| if is_plain(byte) { 2 } else { 9 }).sum::<usize>()
     }
 
-    fn is_directory(&self) -> bool {
+    pub fn is_directory(&self) -> bool {
         self.size.is_none()
     }
 
@@ -95,9 +113,9 @@ impl Item {
         if self.is_directory() { "/" } else { "" }
     }
 
-    /// Starts with `./`, so that a name such as `my:file` is not read as a scheme. Needs no further escaping.
+    /// Needs no further escaping. Its colons are encoded, so that `my:file` is not read as a scheme.
     fn url(&self) -> impl Display {
-        fmt::from_fn(|out| write!(out, "./{}{}", target::encode(&self.name), self.slash()))
+        fmt::from_fn(|out| write!(out, "{}{}", target::encode(&self.name), self.slash()))
     }
 
     fn timestamp(&self) -> String {
@@ -109,9 +127,14 @@ impl Item {
         fmt::from_fn(move |out| write!(out, "{} {}", &timestamp[..10], &timestamp[11..16]))
     }
 
+    /// Two cells, so that the numbers line up and so do the units.
     fn short_size(&self) -> impl Display {
         fmt::from_fn(|out| {
-            self.size.map_or(Ok(()), |size| bytesize::ByteSize(size).display().iec().fmt(out))
+            let Some(size) = self.size else { return out.write_str("<td>") };
+            match bytesize::ByteSize(size).display().iec().to_string().split_once(' ') {
+                Some((number, unit)) => write!(out, "{number}<td>{unit}"),
+                None => Err(fmt::Error),
+            }
         })
     }
 }
@@ -121,7 +144,7 @@ impl serde::Serialize for Item {
         use serde::ser::SerializeStruct;
         let mut object = serializer.serialize_struct("Item", 5)?;
         object.serialize_field("name", &self.text())?;
-        object.serialize_field("url", &format_args!("{}", self.url()))?;
+        object.serialize_field("url", &format_args!("./{}", self.url()))?;
         object.serialize_field("type", if self.is_directory() { "directory" } else { "file" })?;
         object.serialize_field("size", &self.size.unwrap_or(0))?;
         object.serialize_field("modified", &self.timestamp())?;
@@ -133,36 +156,35 @@ impl serde::Serialize for Item {
 #[template(path = "listing.html", config = "src/site/askama.toml")]
 struct Page<'a> {
     title: String,
-    /// Each ancestor's relative link and name, from the root down to the directory itself.
+    /// Each ancestor's relative link and name, from the root down.
     crumbs: Vec<(String, String)>,
+    name: String,
     headings: [Heading; 3],
     items: &'a [Item],
 }
 
 struct Heading {
     label: &'static str,
-    query: String,
+    column: &'static str,
+    next_order: &'static str,
     aria_sort: &'static str,
 }
 
 impl<'a> Page<'a> {
     fn new(view: View, path: &[u8], items: &'a [Item]) -> Self {
         let title = String::from_utf8_lossy(path).into_owned();
-        let names: Vec<_> = title.split_inclusive('/').collect();
-        let link = |depth| match names.len() - 1 - depth {
-            0 => "./".to_owned(),
-            levels_up => "../".repeat(levels_up),
-        };
+        let mut names: Vec<_> = title.split_inclusive('/').map(str::to_owned).collect();
+        let name = names.pop().unwrap_or_default();
         let crumbs =
-            names.iter().enumerate().map(|(depth, &name)| (link(depth), name.to_owned())).collect();
-        let headings = COLUMNS.map(|(column, name, label)| {
-            let (aria_sort, next_order) = match (column == view.sort, view.descending) {
+            (1..=names.len()).rev().map(|levels| "../".repeat(levels)).zip(names).collect();
+        let headings = COLUMNS.map(|(sort, column, label)| {
+            let (aria_sort, next_order) = match (sort == view.sort, view.descending) {
                 (true, false) => ("ascending", "desc"),
                 (true, true) => ("descending", "asc"),
                 (false, _) => ("none", "asc"),
             };
-            Heading { label, query: format!("?sort={name}&order={next_order}"), aria_sort }
+            Heading { label, column, next_order, aria_sort }
         });
-        Self { title, crumbs, headings, items }
+        Self { title, crumbs, name, headings, items }
     }
 }

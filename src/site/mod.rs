@@ -6,14 +6,16 @@
 pub mod auth;
 mod cors;
 mod decide;
+mod deciding;
 pub mod delta;
+pub mod errors;
 pub mod head;
 pub mod listing;
-mod prepared;
+mod page;
 mod present;
 pub mod response;
 mod visitor;
 
-pub use decide::{AnswerSource, Query, decide};
-pub use prepared::{Site, is_hidden};
+pub use decide::decide;
+pub use deciding::{AnswerSource, Query};
 pub use visitor::{Channel, Visitor};

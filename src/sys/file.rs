@@ -81,6 +81,13 @@ pub fn start_writeback(file: BorrowedFd<'_>, offset: u64, count: u64) {
     };
 }
 
+/// Whether a directory on ext4, F2FS or tmpfs ignores letter case: `FS_CASEFOLD_FL` in ioctl_iflags(2).
+pub fn folds_case(directory: &Path) -> bool {
+    let opened = open_without_links(directory);
+    opened
+        .is_ok_and(|it| rustix::fs::ioctl_getflags(it).is_ok_and(|it| it.bits() & 0x4000_0000 != 0))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -182,11 +182,76 @@ fn status_page_shows_the_pool_under_load() {
         assert_eq!(browser.evaluate("document.querySelectorAll('.worker').length"), 12);
         // Enough samples for the plots.
         browser.wait_until("performance.getEntriesByType('resource').length >= 5");
-        browser.screenshot("status-page");
+        assert_eq!(browser.evaluate(&format!("{} > 0", number("#uptime"))), true);
+        browser.screenshot("status-desktop-light");
+        browser.resize(360, 740);
+        assert_eq!(browser.evaluate("document.documentElement.scrollWidth"), 360);
+        browser.screenshot("status-phone-light");
+        browser.prefer_dark();
+        browser.screenshot("status-phone-dark");
+        browser.resize(1100, 800);
+        browser.screenshot("status-desktop-dark");
     });
     browser.wait_until(&format!("{} === 0", number("#requests-per-second")));
     let is_ours = format!("entry => entry.name.startsWith('{origin}')");
     let self_contained = format!("performance.getEntriesByType('resource').every({is_ours})");
     assert_eq!(browser.evaluate(&self_contained), true);
     assert_eq!(browser.console_errors(), [""; 0]);
+}
+
+#[test]
+fn a_root_that_is_gone_or_unreadable_is_not_ready() {
+    let server = Setup::new().admin().unprivileged().start();
+    let becomes = |status, text: &str| {
+        wait_until(text, || {
+            let reply = server.admin_get("/readyz");
+            reply.status == status && reply.text().contains(text)
+        })
+    };
+    server.root.chmod(".", 0);
+    becomes(503, "the server may not read it");
+    server.root.chmod(".", 0o755);
+    becomes(200, "ok");
+    server.home.remove("root");
+    becomes(503, "no such file");
+    server.admin_get("/healthz").has_status(200);
+}
+
+#[test]
+fn bytes_count_as_they_are_sent_and_each_request_is_one_hit_or_miss() {
+    let server = Setup::new().admin().file("large", noise(1, LARGE)).file("404.html", "").start();
+    let mut client = server.client(Protocol::Http1);
+    let mut download = client.open(&crate::support::Request::get("/large")).unwrap();
+    std::io::Read::read_exact(&mut download, &mut vec![0; MIB]).unwrap();
+    wait_until("bytes to count", || server.metric("sent_bytes_total") >= MIB as f64);
+    assert_eq!(server.metric("requests_total{status=\"200\"}"), 0.0);
+    download.finish().unwrap();
+    (0..9).for_each(|_| _ = client.get("/a/b").has_status(404));
+    assert_eq!(server.metric("sent_bytes_total"), LARGE as f64);
+    assert_eq!(server.metric("cache_hits_total") + server.metric("cache_misses_total"), 10.0);
+}
+
+#[test]
+#[ignore = "needs Chromium"]
+fn status_page_shows_client_errors_a_restart_and_a_missing_root() {
+    let admin = spare_address().to_string();
+    let setup = Setup::new().args(["--admin", &admin]);
+    let (mut server, mut browser) = (setup.start(), Browser::start());
+    let figure = |id| format!("parseFloat(document.querySelector('#{id}').textContent)");
+    let is_above_zero =
+        |browser: &mut Browser, id| browser.evaluate(&format!("{} > 0", figure(id))) == true;
+    browser.navigate(&format!("http://{admin}/"));
+    wait_until("client errors", || {
+        (0..50).for_each(|_| _ = server.get("/none"));
+        is_above_zero(&mut browser, "refusals")
+            && browser.evaluate(&format!("{} >= 3", figure("uptime"))) == true
+    });
+    server.stop();
+    let server = setup.start();
+    browser.wait_until(&format!("{} < 3", figure("uptime")));
+    assert_eq!(browser.evaluate(&format!("{} < 0", figure("requests-per-second"))), false);
+    server.home.remove("root");
+    browser.wait_until(
+        "document.querySelector('#state').textContent.includes('cannot serve the root')",
+    );
 }

@@ -112,3 +112,29 @@ fn secret_is_hidden_in_any_spelling() {
 fn secret_is_hidden_though_each_spelling_has_its_own_inode() {
     on_folding_storage(Inodes::BySpelling, no_spelling_finds_the_password_file);
 }
+
+#[test]
+#[ignore = "needs FUSE"]
+fn no_spelling_finds_a_hidden_file() {
+    for inodes in [Inodes::ByFile, Inodes::BySpelling] {
+        let setup = Setup::new().args(["--hide", "/café", "--hide", "/private", "--rules-files"]);
+        let storage = FaultyFs::mount(setup.root.path());
+        storage.fold_names(fold, inodes);
+        ["café/a.txt", "private/a.txt", "_headers", "naïve"]
+            .into_iter()
+            .for_each(|name| storage.put(name, "#"));
+        let server = setup.start();
+        server.get("/na%C3%AFve").serves("#");
+        for target in [
+            "/CAF%C3%89/a.txt",
+            "/cafe%CC%81/a.txt",
+            "/PRIVAT~1/a.txt",
+            "/private./a.txt",
+            "/_HEADERS",
+            "/_header%C5%BF",
+            "/_headers%20",
+        ] {
+            server.get(target).has_status(404);
+        }
+    }
+}

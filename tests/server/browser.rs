@@ -101,26 +101,66 @@ fn a_listing_can_be_clicked_through_without_javascript() {
         .dir("docs");
     let server = setup.start();
     let mut browser = Browser::start();
+    let scripts = |are_off| serde_json::json!({ "value": are_off });
+    browser.call("Emulation.setScriptExecutionDisabled", scripts(true));
     browser.navigate(&server.url("/files"));
     browser.follow("releases");
     browser.follow("v1: final");
-    assert_eq!(browser.evaluate("document.scripts.length"), 0);
-    browser.screenshot("listing");
-
     browser.follow("Size");
-    assert!(browser.evaluate("location.search").as_str().unwrap().contains("sort=size"));
-    let colour = "getComputedStyle(document.body).color";
-    let light = browser.evaluate(colour);
-    browser.prefer_dark();
-    assert_ne!(browser.evaluate(colour), light);
-    assert_fits_a_phone(&mut browser);
-    browser.screenshot("listing-phone-dark");
-    assert_no_console_errors(&mut browser);
-
+    assert_eq!(browser.evaluate("location.search"), "?sort=size&order=asc");
+    assert_eq!(browser.evaluate("document.querySelector('#filter').offsetHeight"), 0);
+    browser.follow("docs");
+    browser.follow("..");
     browser.follow("docs");
     browser.follow("v1: final");
     browser.follow(awkward);
     assert_eq!(browser.text(), "the notes");
+}
+
+#[test]
+#[ignore = "needs chromium"]
+fn a_messy_folder_can_be_filtered_tapped_and_downloaded() {
+    let setup = Setup::new().args(["--listing"]);
+    let dir = setup.root.dir("share/Holiday 2026");
+    let long = "a-very-long-name-".repeat(5) + ".tar.gz";
+    for (name, size) in [
+        ("IMG_2.jpg", 3 * MIB),
+        ("IMG_10.jpg", 1023 * 1024),
+        ("Cafe\u{301} <b>.txt", 7),
+        (&long, 20_000),
+        ("日本語.pdf", 0),
+        ("raw/a", 1),
+    ] {
+        dir.write(name, noise(1, size));
+    }
+    let (server, mut browser) = (setup.start(), Browser::start());
+    browser.navigate(&server.url("/share/Holiday%202026/"));
+    browser.screenshot("listing-desktop-light");
+    assert_fits_a_phone(&mut browser);
+    browser.screenshot("listing-phone-light");
+    let heights =
+        "[...document.querySelectorAll('td a, button, #filter')].map(it => it.offsetHeight)";
+    assert_eq!(browser.evaluate(&format!("Math.min(...{heights}) >= 44")), true);
+    browser.prefer_dark();
+    browser.screenshot("listing-phone-dark");
+
+    browser.resize(1100, 800);
+    browser.evaluate("document.querySelector('#filter').focus()");
+    browser.call("Input.insertText", serde_json::json!({ "text": "CAFÉ" }));
+    let text = browser.text();
+    assert!(
+        text.contains("1 of 6 entries") && text.contains("<b>.txt") && !text.contains("IMG"),
+        "{text}"
+    );
+    browser.screenshot("listing-desktop-dark");
+    assert_no_console_errors(&mut browser);
+
+    let downloads = server.home.dir("downloads");
+    let behaviour = serde_json::json!({ "behavior": "allow", "downloadPath": downloads.path() });
+    browser.call("Page.setDownloadBehavior", behaviour);
+    browser.evaluate("document.querySelector('[name=download]').click()");
+    crate::support::wait_until("the archive", || downloads.join("Holiday 2026.zip").exists());
+    assert_eq!(crate::archives::unzip(&downloads.read("Holiday 2026.zip")).len(), 7);
 }
 
 #[test]

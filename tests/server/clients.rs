@@ -254,3 +254,36 @@ fn redbot_reports_nothing_bad() {
     assert!(notes.iter().any(|note| note["level"] == "GOOD"), "{notes:#?}");
     assert!(notes.iter().all(|note| note["level"] != "BAD"), "{notes:#?}");
 }
+
+#[test]
+#[ignore = "needs wget, rclone, and python3 with fsspec, aiohttp and requests"]
+fn fsspec_wget_and_rclone_see_exactly_the_files_of_a_listed_tree() {
+    let files = ["a.csv", "deep/er/b.csv", "deep/er/est/c.bin", "deep/f10", "my:file"];
+    let setup =
+        files.iter().fold(Setup::new(), |setup, name| setup.file(format!("x/data/{name}"), name));
+    let server = logged(setup.file("x/beside", "").args(["--listing"]));
+    let (url, home) = (server.url("/x/data/"), &server.home);
+
+    succeed(home, &format!("wget -r -np -nH -q -e robots=off -R index.html -P mirror {url}"));
+    assert_eq!(compare(&home.join("mirror"), server.root.path()), files.len());
+    wait_until("the log", || server.stdout().lines().count() >= files.len() + 4);
+    assert_eq!(
+        server.stdout().lines().count(),
+        files.len() + 4,
+        "one request for each file and directory"
+    );
+
+    let listed =
+        succeed(home, &format!("rclone lsf -R --files-only --http-url {url} :http:")).stdout;
+    assert_eq!(std::collections::BTreeSet::from_iter(listed.lines()), files.into());
+
+    let script = format!(
+        "import fsspec, urllib.parse\nhttp = fsspec.filesystem('http')\n\
+         for found in http.find('{url}'), http.glob('{url}**/*.csv'), http.ls('{url}deep/er', detail=False):\n \
+         print(*(urllib.parse.unquote(it).removeprefix('{url}') for it in found))"
+    );
+    home.write("list.py", script);
+    let expected =
+        format!("{}\na.csv deep/er/b.csv\ndeep/er/b.csv deep/er/est/\n", files.join(" "));
+    assert_eq!(succeed(home, "python3 list.py").stdout, expected);
+}

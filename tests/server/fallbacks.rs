@@ -141,3 +141,83 @@ fn a_shell_or_an_error_page_may_be_large() {
         },
     );
 }
+
+#[test]
+fn a_client_that_takes_anything_gets_the_shell_for_a_route_without_a_dot() {
+    every_way(
+        |setup| setup.file("index.html", "shell").args(["--spa"]),
+        |way| {
+            way.get("/users/42").serves("shell");
+            way.get_with("/v1.2/users", &[ANYTHING]).serves("shell");
+            way.get_with("/old.js", &[ANYTHING]).has_status(404).lists("vary", "Accept");
+            way.get("/.well-known/acme-challenge/token").has_status(404);
+            way.get_with("/api/users", &[("Accept", "application/json, */*")]).has_status(404);
+        },
+    );
+}
+
+#[test]
+fn a_route_may_be_a_bare_directory_or_start_with_a_dot() {
+    every_way(
+        |setup| setup.file("index.html", "shell").args(["--spa"]),
+        |way| {
+            way.root
+                .write("images/a.png", "")
+                .write("docs/index.html", "docs")
+                .write(".env", "secret");
+            for route in ["/images", "/images/", "/.env", "/repo/.github"] {
+                way.get_with(route, &[NAVIGATION]).serves("shell");
+            }
+            way.get_with("/docs", &[NAVIGATION]).has_header("location", "/docs/");
+            way.get("/.env").has_status(404);
+        },
+    );
+}
+
+#[test]
+fn a_mount_may_be_an_app_of_its_own_or_none() {
+    let config = "spa = true\nmount = [{ prefix = '/own', root = 'root/app', spa = true }, \
+                  { prefix = '/none', root = 'root/app', spa = false }, { prefix = '/usual', root = 'root/app' }]";
+    every_way(
+        |setup| setup.file("index.html", "site").file("app/index.html", "app").config(config),
+        |way| {
+            way.get("/own/a/b").serves("app");
+            way.get("/none/a").has_status(404);
+            way.get("/usual/a").serves("site");
+        },
+    );
+}
+
+#[test]
+fn a_clean_url_with_a_last_slash_leads_to_its_page() {
+    every_way(
+        |setup| {
+            setup
+                .file("about.html", "")
+                .file("team.html", "")
+                .file("team/a.html", "")
+                .args(["--clean-urls"])
+        },
+        |way| {
+            way.get("/about/?a=1").has_status(301).has_header("location", "/about?a=1");
+            way.get("/team/").has_status(301).has_header("location", "/team");
+            way.get("/ten.txt/").has_status(404);
+        },
+    );
+}
+
+#[test]
+fn the_nearest_404_page_answers() {
+    every_way(
+        |setup| setup.file("404.html", "root").file("fr/404.html", "fr").file("fr/a/b", ""),
+        |way| {
+            for (target, page) in
+                [("/fr/none", "fr"), ("/fr/a/", "fr"), ("/fr/a/x/y/z", "fr"), ("/france/x", "root")]
+            {
+                way.get(target).has_status(404).has_body(page);
+            }
+            way.root.write("fr/a/404.html", "a");
+            way.get("/fr/a/x/y/z").has_body("a");
+        },
+    );
+}

@@ -15,12 +15,12 @@ fn listing(setup: Setup) -> Setup {
     setup.args(["--listing"])
 }
 
-/// The entries' links on an HTML page, in order and without their leading `./`.
+/// The entries' links on an HTML page, in order.
 fn links(page: &Reply) -> Vec<String> {
     page.has_status(200).has_header("content-type", "text/html; charset=utf-8");
     let text = page.text();
-    let links = text.split("href=\"./").skip(1).map(|rest| rest.split('"').next().unwrap());
-    links.filter(|link| !link.is_empty() && !link.starts_with('?')).map(str::to_owned).collect()
+    let links = text.split("<a href=\"").skip(1);
+    links.map(|rest| rest.split('"').next().unwrap().to_owned()).collect()
 }
 
 fn entries(reply: &Reply) -> Vec<Value> {
@@ -235,4 +235,31 @@ fn a_directory_of_100_000_entries_is_listed_whole() {
     setup.root.fill(&names);
     let server = setup.start();
     assert!(links(&server.client(Protocol::Http1).send(&Request::get("/"))) == names);
+}
+
+#[test]
+fn numbers_in_names_sort_by_their_value() {
+    let names =
+        ["f", "F1", "f1", "f02", "f2", "f2a", "f10", "f99999999999999999999999", "v1.9", "v1.10"];
+    let setup = listing(Setup::new());
+    setup.root.fill(&names.map(str::to_owned));
+    assert_eq!(links(&setup.start().get("/")), names);
+}
+
+#[test]
+fn a_mount_or_a_guarded_directory_is_listed_by_name_alone() {
+    let config = "mount = [{ prefix = '/m', root = 'other' }, { prefix = '/ten.txt', root = 'other' }]\n\
+                  access = [{ prefix = '/staff', deny = '0.0.0.0/0' }, { prefix = '/pay.txt', deny = '0.0.0.0/0' }]";
+    every_way(
+        |setup| {
+            setup.home.dir("other");
+            listing(setup).file("staff/a", "").file("pay.txt", "").config(config)
+        },
+        |way| {
+            way.root.set_modified("staff", modified());
+            assert_eq!(listed(way, "/"), ["m/", "staff/", "ten.txt/"]);
+            assert!(!way.get("/").text().contains("2020-01-01"));
+            way.get("/staff/").has_status(403);
+        },
+    );
 }

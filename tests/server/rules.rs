@@ -181,3 +181,37 @@ fn headers_larger_than_an_http2_frame_arrive_whole() {
         },
     );
 }
+
+#[test]
+fn the_config_file_has_rewrites_and_rules_that_yield_to_files() {
+    let config = "redirect = [{ from = '/latest/*', to = '/v2/$1', status = 200 }, \
+                  { from = '/*.txt', to = '/elsewhere', force = false }, { from = '/old', to = '/v2/a', status = 410 }]\n\
+                  immutable = '/v2/**'";
+    every_way(
+        |setup| setup.file("v2/a", "two").file("latest/own", "own").config(config),
+        |way| {
+            way.get("/latest/a").serves("two").has_header("cache-control", "no-cache");
+            way.get("/latest/own").serves("own");
+            way.get("/ten.txt").has_status(200);
+            way.get("/none.txt").has_header("location", "/elsewhere");
+            way.get("/old").has_status(410).has_body("two");
+        },
+    );
+}
+
+#[test]
+fn check_names_a_redirect_that_cannot_be_meant_and_the_server_still_starts() {
+    let rule = |from, to| format!("[[redirect]]\nfrom = '{from}'\nto = '{to}'\n");
+    for (rules, complaint) in [
+        (
+            rule("/a", "/b") + &rule("/b", "/a"),
+            "config.toml:1: this redirect never ends: /a to /b to /a",
+        ),
+        (rule("/x", "/y") + &rule("/a/*", "/a/x/$1"), "config.toml:4: this redirect never ends"),
+        (rule("/a/*", "/b/:splat"), "config.toml:3: to holds :splat"),
+    ] {
+        let setup = crate::support::Setup::new().config(&rules);
+        assert!(!setup.run(&["check"]).says(complaint).status.success());
+        setup.start().wait_for_line(complaint);
+    }
+}

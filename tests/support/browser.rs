@@ -85,12 +85,12 @@ impl Browser {
         self.load("Page.reload", json!({}));
     }
 
-    /// Clicks the link with this text, less a trailing slash, and waits for the next page.
+    /// Clicks the link or button with this text, less a trailing slash, and waits for the next page.
     #[track_caller]
     pub fn follow(&mut self, text: &str) {
         let text = json!(text);
         let link = format!("a => a.textContent.trim().replace(/\\/$/, '') == {text}");
-        let click = format!("[...document.links].find({link}).click()");
+        let click = format!("[...document.querySelectorAll('a, button')].find({link}).click()");
         self.load("Runtime.evaluate", json!({ "expression": click }));
     }
 

@@ -78,6 +78,12 @@ impl Connection {
         let length = match head.status {
             100..200 | 204 | 304 => 0,
             _ if to_head_request => 0,
+            _ if head.header("transfer-encoding") == Some("chunked") => {
+                return Ok(Download::new(
+                    head,
+                    Box::new(Chunked { connection: self, left: Some(0) }),
+                ));
+            }
             _ => head.required("content-length").parse().unwrap(),
         };
         Ok(Download::new(head, Box::new(Exactly(self.take(length)))))
@@ -153,5 +159,36 @@ impl<R: Read> Read for Exactly<R> {
             0 if self.0.limit() > 0 && !buffer.is_empty() => Err(ErrorKind::UnexpectedEof.into()),
             count => Ok(count),
         }
+    }
+}
+
+/// A body in chunks, for which an early end is an error.
+struct Chunked<'a> {
+    connection: &'a mut Connection,
+    /// Of the current chunk; `None` after the last.
+    left: Option<u64>,
+}
+
+impl Chunked<'_> {
+    fn line(&mut self) -> io::Result<String> {
+        let mut line = String::new();
+        self.connection.stream.read_line(&mut line)?;
+        line.strip_suffix("\r\n").map(str::to_owned).ok_or(ErrorKind::UnexpectedEof.into())
+    }
+}
+
+impl Read for Chunked<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let left = match self.left {
+            None => return Ok(0),
+            Some(0) => u64::from_str_radix(&self.line()?, 16).unwrap(),
+            Some(left) => left,
+        };
+        let count = Exactly((&mut *self.connection).take(left)).read(buffer)?;
+        self.left = (left > 0).then_some(left - count as u64);
+        if left == count as u64 {
+            assert_eq!(self.line()?, "");
+        }
+        Ok(count)
     }
 }

@@ -81,3 +81,10 @@ fn assert_refused(result: Result<Config, Error>, input: &str, expected: &[&str])
         assert!(message.contains(part), "{input}\ngave: {message}\nwhich lacks: {part}");
     }
 }
+
+/// The status and the target of a path's redirect.
+fn redirect(site: &super::Site, path: &[u8]) -> Option<(u16, String)> {
+    let (rule, to) = site.redirects.find(path, Default::default())?;
+    let super::Effect::Redirect(status) = rule.effect else { return None };
+    Some((status.as_u16(), to))
+}

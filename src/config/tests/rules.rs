@@ -54,10 +54,15 @@ fn a_site_inherits_settings_and_headers_but_no_other_rules() {
          headers = [{ match = '*', set = { A = 'own' } }]",
     );
     let site = &config.sites[1];
-    assert!(site.spa && !site.mounts[0].listing && site.certificate.is_some());
-    assert_eq!(site.header_rules(b"/x"), [("A", "top"), ("A", "own")]);
+    assert!(
+        site.mounts[0].shell.is_some() && !site.mounts[0].listing && site.certificate.is_some()
+    );
+    assert_eq!(
+        Vec::from_iter(site.headers_of(site.header_rules(b"/x"))),
+        [("A", "top"), ("A", "own")]
+    );
     assert_eq!(site.media_types["gpx"], "text/xml");
-    assert_eq!((site.mounts.len(), site.realms.len(), site.redirect(b"/x")), (1, 0, None));
+    assert_eq!((site.mounts.len(), site.realms.len(), super::redirect(site, b"/x")), (1, 0, None));
     assert_eq!(site.error_pages, [(404, "/404.html".to_owned())]);
     assert_eq!(config.sites[0].error_pages, [(404, "/gone.html".to_owned())]);
 }
@@ -108,7 +113,8 @@ fn header_rules_follow_immutable_in_the_order_written() {
     );
     let forever = ("Cache-Control", "public, max-age=31536000, immutable");
     let expected = [forever, ("Z", "1"), ("A", ""), ("Z", "2")];
-    assert_eq!(config.sites[0].header_rules(b"/a.js"), expected);
+    let site = &config.sites[0];
+    assert_eq!(Vec::from_iter(site.headers_of(site.header_rules(b"/a.js"))), expected);
 }
 
 #[test]
@@ -135,6 +141,6 @@ fn the_first_matching_redirect_wins_and_captures_stay_inert() {
         (b"/a b", Some((301, "/c"))),
     ] {
         let expected = expected.map(|(status, location)| (status, location.to_owned()));
-        assert_eq!(config.sites[0].redirect(path), expected, "{}", path.escape_ascii());
+        assert_eq!(super::redirect(&config.sites[0], path), expected, "{}", path.escape_ascii());
     }
 }

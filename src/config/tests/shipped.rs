@@ -36,7 +36,7 @@ fn the_examples_in_the_shipped_file_work_together() {
     let config = scratch.load(uncommented()).unwrap();
     assert_eq!((config.listeners.len(), config.sites.len()), (3, 2));
     assert_eq!((config.sites[0].mounts.len(), config.sites[0].realms.len()), (2, 1));
-    assert_eq!(config.sites[1].redirect(b"/source").unwrap().0, 302);
+    assert_eq!(super::redirect(&config.sites[1], b"/source").unwrap().0, 302);
 }
 
 #[test]

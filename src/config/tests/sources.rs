@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::{HASH, Scratch, from_file, from_flags, invoke};
+use crate::config::auth::PasswordHash;
 use crate::config::{Action, Cors, Dotfiles, LogFormat, LogTarget, Role, Symlinks};
 use crate::pool::sizing;
 
@@ -60,7 +61,7 @@ fn flags_count_on_both_sides_of_a_subcommand() {
     let headers = vec![("Accept".into(), "*/*".into())];
     assert_eq!(invocation.action, Action::Explain { url: "/x".into(), headers });
     let site = &invocation.sources.load().unwrap().sites[0];
-    assert!(site.spa);
+    assert!(site.mounts[0].shell.is_some());
     assert_eq!(site.mounts[0].index, ["a", "b"]);
 }
 
@@ -104,7 +105,7 @@ fn files_work_however_an_editor_saved_them() {
         let config = scratch.load(save("workers = 3\n[[auth]]\nhtpasswd = 'users'\n")).unwrap();
         let users = &config.sites[0].realms[0].login.as_ref().unwrap().users;
         assert_eq!((config.workers, users.len()), (3, 2));
-        assert_eq!([&users["ann"], &users["zoë"]], [HASH, HASH]);
+        assert_eq!([&users["ann"], &users["zoë"]], [&PasswordHash::Bcrypt(HASH.into()); 2]);
     }
 }
 

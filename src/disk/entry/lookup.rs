@@ -6,10 +6,10 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use super::assemble::assemble;
-use super::list;
 use super::load::Loaded;
 use super::search::{Lookup, Purpose, Search};
 use super::storage::Storage;
+use super::{list, rules};
 use crate::cache::changes::{Dependencies, Slot};
 use crate::cache::entry::{Absence, Answer, Entry, Found, Resolution};
 use crate::cache::freshness;
@@ -31,14 +31,13 @@ pub fn run(lookup: &Lookup, storage: &Storage, permit: &IoPermit<'_>) -> Result<
     let mut max_directory_age = freshness::max_directory_age(lookup.previous.as_deref(), now);
     let mut last_unwatched_way = None;
     for _ in 0..ATTEMPTS {
-        let shared = (&storage.watcher, &storage.directories);
-        let resolver =
-            Resolver::new(shared, permit, (&lookup.query.site, path), now, max_directory_age);
-        let search = Search { lookup, storage, resolver, now, open_files: Vec::new() };
+        let search = Search::new(lookup, storage, permit, now, max_directory_age);
         let mut attempt = Attempt { search, directory: None, decisive_slots: None };
         let found = match attempt.find() {
             Ok(found) => Ok(found),
-            Err(Stop::Absent(absence)) => Ok(Found::Nothing(absence)),
+            Err(Stop::Absent(absence)) => {
+                Ok(Found::Nothing(absence, attempt.search.resolver.reached))
+            }
             Err(Stop::Failed(error)) => Err(error),
             Err(Stop::Deferred(deferred)) => return Err(deferred),
         };
@@ -59,6 +58,10 @@ pub fn run(lookup: &Lookup, storage: &Storage, permit: &IoPermit<'_>) -> Result<
                 }
             }
         }
+        if lookup.query.site.config.rules_files {
+            // The loop must know of any deploy that this look-up has seen, to tell whether its rules still hold.
+            storage.watcher.catch_up();
+        }
         return Ok(found
             .map(|found| attempt.into_entry(found))
             .map_err(|error| report(storage, path, &error)));
@@ -66,7 +69,7 @@ pub fn run(lookup: &Lookup, storage: &Storage, permit: &IoPermit<'_>) -> Result<
     Ok(Err(report(storage, path, &keeps_changing())))
 }
 
-fn report(storage: &Storage, path: &[u8], error: &io::Error) -> StatusCode {
+pub(super) fn report(storage: &Storage, path: &[u8], error: &io::Error) -> StatusCode {
     events::warn_sparingly(Topic::Storage, format_args!("cannot read {}: {error}", Escaped(path)));
     storage.descriptor_shortages.fetch_add(lacks_descriptor(error).into(), Ordering::Relaxed);
     let will_pass = matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::OutOfMemory)
@@ -88,7 +91,9 @@ impl Attempt<'_> {
         let path = key.subject();
         let (parent, name) =
             path.split_at(memchr::memrchr(b'/', path).map_or(0, |slash| slash + 1));
-        if parent.len() <= mount.prefix.len() {
+        if key.kind() == Kind::Rules {
+            return rules::compile(&mut self.search).map(Found::Site);
+        } else if parent.len() <= mount.prefix.len() {
             return Ok(Found::SlashMissing);
         }
         let directory = self.search.resolver.directory(parent);
@@ -117,7 +122,7 @@ impl Attempt<'_> {
         }
         match self.try_file(&directory, path) {
             first @ (Ok(Found::SlashMissing) | Err(Stop::Absent(Absence::NoSuchFile)))
-                if self.search.resolver.site.config.clean_urls && key.kind() == Kind::Page =>
+                if self.search.resolver.site.config.clean_urls =>
             {
                 let realms = self.search.resolver.realms;
                 match self.try_file(&directory, &[path, b".html"].concat()) {

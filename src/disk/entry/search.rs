@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 use std::path::Path;
 use std::sync::{Arc, mpsc};
+use std::time::Duration;
 
 use super::load::{Loaded, Loader};
 use super::storage::Storage;
@@ -16,6 +17,7 @@ use crate::disk::compress::budget::Payer;
 use crate::disk::error::Stop;
 use crate::disk::proof::PieceReader;
 use crate::disk::resolve::{Directory, Resolver, child};
+use crate::disk::sched::IoPermit;
 use crate::http::encoding::Encoding;
 use crate::http::media;
 use crate::observe::events::{self, Escaped, Topic};
@@ -54,7 +56,27 @@ pub(super) struct Search<'a> {
     pub open_files: Vec<Arc<OpenFile>>,
 }
 
+impl Lookup {
+    /// One that owes nothing to the cache.
+    pub fn new(query: Query, purpose: Purpose) -> Self {
+        Self { query, purpose, previous: None, client: None, cache_size: 0, trace: None }
+    }
+}
+
 impl<'a> Search<'a> {
+    pub fn new(
+        lookup: &'a Lookup,
+        storage: &'a Storage,
+        permit: &'a IoPermit<'a>,
+        now: Moment,
+        max_directory_age: Duration,
+    ) -> Self {
+        let shared = (&storage.watcher, &storage.directories);
+        let place = (&*lookup.query.site, lookup.query.key.borrowed().subject());
+        let resolver = Resolver::new(shared, permit, place, now, max_directory_age);
+        Self { lookup, storage, resolver, now, open_files: Vec::new() }
+    }
+
     pub fn key(&self) -> KeyRef<'a> {
         self.lookup.query.key.borrowed()
     }

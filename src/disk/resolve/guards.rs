@@ -11,20 +11,20 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::directories::child;
-use crate::cache::entry::Absence;
 use crate::cache::realms::Realms;
 use crate::config::Site;
 use crate::disk::error::{Stop, classify};
 use crate::disk::sched::IoPermit;
 use crate::site::auth;
+use crate::sys;
 
-/// Every URL at which the site serves a real path, given the real paths of its mounts. None if it has no realms.
+/// Every URL at which the site serves a real path, given the real paths of its mounts. None if it has no guards.
 pub fn urls<'a>(
     site: &'a Site,
     roots: &'a [PathBuf],
     real: &'a Path,
 ) -> impl Iterator<Item = Vec<u8>> + 'a {
-    let mounts = site.mounts.iter().zip(if site.realms.is_empty() { &[] } else { roots });
+    let mounts = site.mounts.iter().zip(if site.has_guards() { roots } else { &[] });
     mounts.filter_map(move |(mount, root)| {
         let below = real.strip_prefix(root).ok()?.as_os_str().as_bytes();
         Some([mount.prefix.as_bytes(), b"/", below].concat())
@@ -40,7 +40,7 @@ pub fn realms(site: &Site, url: &[u8], real: &Path) -> Realms {
         !fs::metadata(source).is_ok_and(|it| it.is_dir())
     };
     let of_source = auth::of_source(site, url).filter(is_copy).map(|(realms, _)| realms);
-    auth::guarding(site, url).union(of_source.unwrap_or_default())
+    of_source.fold(auth::guarding(site, url), Realms::union)
 }
 
 /// Whether a name is known to be in its directory's list.
@@ -67,17 +67,22 @@ pub fn spell<'a>(
         urls.flat_map(|url| guarded_names(site, url)).chain(toward_roots).collect();
     // `ENV~1` is FAT's and NTFS's short form of `.env`.
     let may_be_short = name.windows(2).any(|it| it[0] == b'~' && it[1].is_ascii_digit());
-    if guarded.is_empty() && !may_be_short || guarded.iter().any(|it| it == name) {
+    // Globs allow for the case of ASCII letters, and for nothing else that storage may fold or drop.
+    let may_evade_glob = !site.hidden.is_empty()
+        && (!name.is_ascii() || name.contains(&b':') || matches!(name.last(), Some(b'.' | b' ')));
+    if guarded.is_empty() && !may_be_short && !may_evade_glob || guarded.iter().any(|it| it == name)
+    {
         return Ok(name.into());
     }
     permit.enter(directory)?;
     let is_local = permit.file_system().is_local();
     let identity =
         |name: &[u8]| fs::symlink_metadata(child(directory, name)).map(|it| (it.dev(), it.ino()));
-    let must_be_listed =
-        !is_local && listed == Listed::Unknown && !permit.is_mount_point(&child(directory, name));
+    let must_be_listed = listed == Listed::Unknown
+        && (!is_local || may_evade_glob && sys::file::folds_case(directory))
+        && !permit.is_mount_point(&child(directory, name));
     if must_be_listed && identity(name).is_ok() && !is_listed(directory, name)? {
-        return Err(Stop::Absent(Absence::NoSuchFile));
+        return Err(Stop::ABSENT);
     }
     for other in guarded {
         let may_fold = other.eq_ignore_ascii_case(name) || !other.is_ascii() || !name.is_ascii();

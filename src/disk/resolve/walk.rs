@@ -24,13 +24,14 @@ use crate::cache::changes::{Dependencies, Slot};
 use crate::cache::entry::Absence;
 use crate::cache::realms::Realms;
 use crate::cache::revision::FileStat;
+use crate::cache::site::Site;
 use crate::clock::Moment;
 use crate::config::{Mount, Symlinks};
 use crate::disk::error::{Stop, classify, lacks_descriptor};
 use crate::disk::read;
 use crate::disk::sched::IoPermit;
 use crate::disk::watch::{Interest, Watcher};
-use crate::site::{Site, auth};
+use crate::site::auth;
 use crate::sys;
 
 /// For one whole path, as in the kernel.
@@ -65,6 +66,10 @@ pub struct Resolver<'a> {
     pub realms: Realms,
     /// Whether it has passed a link that could be swapped without an event.
     pub has_unwatched_link: bool,
+    /// The length of the URL path of the last directory that it has reached.
+    pub reached: usize,
+    /// Set to read the rules files.
+    pub sees_hidden: bool,
     began: Moment,
     max_directory_age: Duration,
 }
@@ -86,6 +91,8 @@ impl<'a> Resolver<'a> {
             dependencies: watcher.changes.begin(began),
             realms: auth::guarding(&site.config, path),
             has_unwatched_link: false,
+            reached: 0,
+            sees_hidden: false,
             began,
             max_directory_age,
         }
@@ -100,18 +107,21 @@ impl<'a> Resolver<'a> {
         let mut key = DirectoryKey::from_slice(&self.site.id().to_le_bytes());
         key.extend_from_slice(path);
         if let Some(directory) = self.known_directory(&key) {
+            self.reached = path.len();
             return Ok(directory);
         }
         let mut end = key.len() - path.len() + self.mount().prefix.len() + 1;
         let mut directory =
             self.known_directory(&key[..end]).map_or_else(|| self.walk_to_root(&key[..end]), Ok)?;
         for name in key[end..].split_inclusive(|&byte| byte == b'/') {
+            self.reached = end - (key.len() - path.len());
             end += name.len();
             directory = match self.known_directory(&key[..end]) {
                 Some(known) => known,
                 None => self.descend(&directory, &name[..name.len() - 1], &key[..end])?,
             };
         }
+        self.reached = path.len();
         Ok(directory)
     }
 
@@ -166,6 +176,9 @@ impl<'a> Resolver<'a> {
         match stat {
             // Whether it exists out there is none of the client's business.
             Ok(_) | Err(Stop::Absent(_)) if has_left => Err(Stop::Absent(Absence::LinkLeavesRoot)),
+            Ok(_) | Err(Stop::Absent(_)) if self.is_hidden(directory, None, &real) => {
+                Err(Stop::ABSENT)
+            }
             stat => Ok(Reached { real, stat: stat?, links }),
         }
     }
@@ -191,11 +204,24 @@ impl<'a> Resolver<'a> {
         let own_url = (!site.realms.is_empty()).then(|| directory.url.clone());
         let place = (&*directory.real, &*directory.roots, own_url);
         let name = guards::spell(site, self.permit, place, name, listed)?;
+        if !site.hidden.is_empty()
+            && self.is_hidden(directory, Some(&name), &child(&directory.real, &name))
+        {
+            return Err(Stop::ABSENT);
+        }
         if !site.realms.is_empty() {
             self.permit.enter(&directory.real)?;
             self.guard(directory, &name, &child(&directory.real, &name));
         }
         Ok(name)
+    }
+
+    /// Whether what lies at `real` is hidden at any of its URLs, or under `name` in this directory.
+    fn is_hidden(&self, directory: &Directory, name: Option<&[u8]>, real: &Path) -> bool {
+        let site = &self.site.config;
+        let own_url = name.into_iter().map(|name| [&directory.url, name].concat());
+        let mut urls = own_url.chain(guards::urls(site, &directory.roots, real));
+        !self.sees_hidden && urls.any(|url| site.hidden.includes(&url))
     }
 
     fn guard(&mut self, directory: &Directory, name: &[u8], real: &Path) {
@@ -223,7 +249,7 @@ impl<'a> Resolver<'a> {
         let name = self.guard_name(parent, name, Listed::Unknown)?;
         let Reached { real, stat, links } = self.step(parent, &name)?;
         if !FileType::from_raw_mode(stat.mode).is_dir() {
-            return Err(Stop::Absent(Absence::NoSuchFile));
+            return Err(Stop::ABSENT);
         }
         // A nested realm replaces the outer one, so the directories on the way add none.
         self.realms = realms;
@@ -236,7 +262,7 @@ impl<'a> Resolver<'a> {
         let mut roots = site.real_roots.clone();
         // A file may be guarded at its URL in another mount, whose root a deploy may have pointed elsewhere.
         for (index, (mount, real)) in site.config.mounts.iter().zip(&mut roots).enumerate() {
-            if index != self.mount_index && !site.config.realms.is_empty() && mount.root != *real {
+            if index != self.mount_index && site.config.has_guards() && mount.root != *real {
                 match self.follow(real, &mount.root, None, &mut Links::default()) {
                     Err(Stop::Absent(_)) => real.clone_from(&mount.root),
                     outcome => _ = outcome?,
@@ -246,7 +272,7 @@ impl<'a> Resolver<'a> {
         let mut real = PathBuf::from("/");
         let stat = self.follow(&mut real, &self.mount().root, None, &mut links)?;
         if !FileType::from_raw_mode(stat.mode).is_dir() {
-            return Err(Stop::Absent(Absence::NoSuchFile));
+            return Err(Stop::ABSENT);
         }
         roots[self.mount_index].clone_from(&real);
         let url = [self.mount().prefix.as_bytes(), b"/"].concat();
@@ -307,7 +333,7 @@ impl<'a> Resolver<'a> {
                     if roots.is_some() && matches!(self.mount().symlinks, Symlinks::Deny) {
                         return Err(Stop::Absent(Absence::LinksDenied));
                     } else if links.count > MAX_LINKS {
-                        return Err(Stop::Absent(Absence::NoSuchFile));
+                        return Err(Stop::ABSENT);
                     }
                     let target = fs::read_link(&*real).map_err(classify)?;
                     pending.extend(target.iter().rev().map(OsStr::to_owned));
@@ -315,7 +341,7 @@ impl<'a> Resolver<'a> {
                 }
                 _ if pending.is_empty() => return Ok(read::file_stat(&stat)),
                 FileType::Directory => {}
-                _ => return Err(Stop::Absent(Absence::NoSuchFile)),
+                _ => return Err(Stop::ABSENT),
             }
         }
     }

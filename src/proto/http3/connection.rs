@@ -139,14 +139,14 @@ impl Connection {
         self.requests.iter().filter(|(.., it)| !it.has_head()).count()
     }
 
-    /// The response's HEADERS frame, and the start of the one DATA frame that holds all of its body.
+    /// The response's HEADERS frame, and the start of the one DATA frame that holds all of its body, if its length is known.
     #[inline]
     pub fn write_head(response: &Response, date: &Date, scratch: &mut Vec<u8>, out: &mut Vec<u8>) {
         qpack::encode(response, date, scratch);
         out.reserve(scratch.len() + 16);
         frame::write_header(out, frame::HEADERS, scratch.len() as u64);
         out.append(scratch);
-        if !response.body.is_empty() {
+        if !response.body.is_empty() && response.body.archive.is_none() {
             frame::write_header(out, frame::DATA, response.body.len());
         }
     }

@@ -164,10 +164,9 @@ impl Http1 {
                     *phase = Phase::Upgrading;
                     return Then::Repeat;
                 }
-                Message::Http2Preface => Exchange::rejecting(
-                    Rejected { status: StatusCode::BAD_REQUEST, is_head: false },
-                    turn,
-                ),
+                Message::Http2Preface => {
+                    Exchange::rejecting(Rejected::bare(StatusCode::BAD_REQUEST), turn)
+                }
                 Message::Rejected(rejected) => Exchange::rejecting(rejected, turn),
             };
             *has_answered = true;
@@ -203,7 +202,7 @@ impl Http1 {
         } else if self.decoder.is_empty() {
             return Some(Next::Close);
         }
-        let rejected = Rejected { status: StatusCode::REQUEST_TIMEOUT, is_head: false };
+        let rejected = Rejected::bare(StatusCode::REQUEST_TIMEOUT);
         self.phase = Phase::Serving(Exchange::rejecting(rejected, turn));
         None
     }
@@ -227,6 +226,11 @@ impl Exchange {
                 Step::Head(response) => {
                     if turn.context.draining_since.is_some() && self.persistence.keeps_alive() {
                         self.persistence = Persistence::LingerAndClose;
+                    }
+                    if response.body.archive.is_some()
+                        && self.persistence == Persistence::KeepAliveAnnounced
+                    {
+                        self.persistence = Persistence::Close;
                     }
                     let start = turn.out.len();
                     http1::write_head(turn.out, response, self.persistence, &turn.context.date);

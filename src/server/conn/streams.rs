@@ -143,6 +143,7 @@ impl<Id: Copy + Ord> Streams<Id> {
                 let rejected = Rejected {
                     status: StatusCode::MISDIRECTED_REQUEST,
                     is_head: request.method == "HEAD",
+                    accepts_html: request.accepts_html(),
                 };
                 Transaction::rejected(rejected, Some(request), client, context)
             }

@@ -12,6 +12,7 @@ use super::{
     Datagram, Endpoint, Next, QuicConfig, QuicConnection, Routed, Scratch, TcpConnection,
     TlsConfig, UdpSocket,
 };
+use crate::cache::site::Site;
 use crate::certs::Certificates;
 use crate::clock::Moment;
 use crate::config::Sources;
@@ -21,7 +22,8 @@ use crate::observe::logs::AccessLogs;
 use crate::proto::http2::frame::{self, Header};
 use crate::proto::http2::{ErrorCode, StreamId};
 use crate::server::request::{Client, LoopContext, Service, Settings, Shared};
-use crate::site::{Channel, Site};
+use crate::site::Channel;
+use crate::site::head::plain_lines;
 use crate::sys::socket::Stream;
 
 const GET: &[u8] = b"GET /file HTTP/1.1\r\nHost: a\r\n\r\n";
@@ -121,8 +123,8 @@ impl Bench {
         let config =
             Arc::new(Sources::from_args(&[&usual, flags].concat()).unwrap().load().unwrap());
         let (workers, log) = (Workers::start(&config, 1024).unwrap(), Wire::default());
-        let (sites, budget) =
-            (Site::all(&config, |root| root.into()), Budget::new(1 << 30, Some(0)).unwrap());
+        let (site, budget) = (Arc::clone(&config.sites[0]), Budget::new(1 << 30, Some(0)).unwrap());
+        let sites = vec![Site::new(site, vec![root.path().into()], plain_lines(None))];
         let access_logs = AccessLogs::open(&config, 1 << 20, &AccessLogs::default(), |_| {
             Ok(Box::new(log.clone()))
         })

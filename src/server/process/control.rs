@@ -31,6 +31,8 @@ pub struct Control {
     poll: Poll,
     signals: Signals,
     loops: Arc<Loops>,
+    /// Only then can anybody ask whether the roots are there.
+    has_admin: bool,
 }
 
 struct Loops {
@@ -58,7 +60,7 @@ enum Stage {
 }
 
 impl Control {
-    pub fn new() -> io::Result<Self> {
+    pub fn new(has_admin: bool) -> io::Result<Self> {
         let poll = Poll::new()?;
         // With handlers of its own, a process gets these as PID 1 too.
         let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP, SIGUSR1, SIGUSR2, SIGXFSZ])?;
@@ -67,7 +69,7 @@ impl Control {
             running: AtomicUsize::new(0),
             waker: Waker::new(poll.registry(), Token(1))?,
         });
-        Ok(Self { poll, signals, loops })
+        Ok(Self { poll, signals, loops, has_admin })
     }
 
     pub fn exit_guard(&self) -> ExitGuard {
@@ -133,6 +135,9 @@ impl Control {
                 _ => {}
             }
             shared.workers.monitor(STUCK_AFTER.min(timeouts.disk));
+            if self.has_admin {
+                shared.workers.check_roots(now);
+            }
             reported.update(now);
             trimmer.update(shared, now);
         };

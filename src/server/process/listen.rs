@@ -13,6 +13,7 @@ use std::sync::Arc;
 
 use socket2::{SockAddr, Socket, Type};
 
+use super::urls;
 use crate::config::{Address, Config, Role};
 use crate::error::Error;
 use crate::memory::Budget;
@@ -94,7 +95,9 @@ pub fn bind(config: &Config, budget: &Budget, user: Option<&User>) -> Result<Bou
     let prepare_all = || -> io::Result<_> {
         let prepared = sockets.into_iter().map(|(socket, role)| {
             let has_udp = role == Role::Tls && udp.iter().any(|it| port(it) == port(&socket));
-            prepare(socket, role, has_udp, https_port.unwrap_or(443), budget)
+            let listener = prepare(socket, role, has_udp, https_port.unwrap_or(443), budget)?;
+            let description = urls::describe(&listener.socket.local_addr()?, role, config);
+            Ok((listener, description))
         });
         let (listeners, descriptions) = prepared.collect::<io::Result<_>>()?;
         let udp =
@@ -240,14 +243,12 @@ fn prepare(
     advertises_http3: bool,
     https_port: u16,
     budget: &Budget,
-) -> io::Result<(Listener, String)> {
-    let (service, verb, scheme) = match role {
-        Role::Plain => (Service::Files(Channel::Plain), "listening", "http"),
-        Role::Tls => (Service::Files(Channel::Tls), "listening", "https"),
-        Role::RedirectHttp => {
-            (Service::Files(Channel::RedirectTo(https_port)), "redirecting", "http")
-        }
-        Role::Admin => (Service::Admin, "admin", "http"),
+) -> io::Result<Listener> {
+    let service = match role {
+        Role::Plain => Service::Files(Channel::Plain),
+        Role::Tls => Service::Files(Channel::Tls),
+        Role::RedirectHttp => Service::Files(Channel::RedirectTo(https_port)),
+        Role::Admin => Service::Admin,
     };
     if !socket.is_listener()? {
         return Err(io::Error::other(
@@ -255,23 +256,15 @@ fn prepare(
         ));
     }
     socket.set_nonblocking(true)?;
-    let address = socket.local_addr()?;
-    let description = match address.as_socket() {
-        Some(address) => {
-            // Accepted sockets inherit these, which saves a call on each.
-            socket.set_tcp_nodelay(true)?;
-            // Under TLS a limit means more and smaller writes, so there it takes a shortage of memory.
-            if role != Role::Tls || budget.is_low() {
-                socket.set_tcp_notsent_lowat(budget.max_unsent())?;
-            }
-            format!("{verb} on {scheme}://{address}/")
+    if port(&socket).is_some() {
+        // Accepted sockets inherit these, which saves a call on each.
+        socket.set_tcp_nodelay(true)?;
+        // Under TLS a limit means more and smaller writes, so there it takes a shortage of memory.
+        if role != Role::Tls || budget.is_low() {
+            socket.set_tcp_notsent_lowat(budget.max_unsent())?;
         }
-        None => format!(
-            "{verb} on unix:{}",
-            address.as_pathname().unwrap_or(Path::new("(unnamed)")).display()
-        ),
-    };
-    Ok((Listener { socket: Arc::new(socket), service, advertises_http3 }, description))
+    }
+    Ok(Listener { socket: Arc::new(socket), service, advertises_http3 })
 }
 
 fn prepare_udp(socket: Socket, budget: &Budget) -> io::Result<Arc<UdpSocket>> {

@@ -6,6 +6,7 @@ mod notify;
 mod prepare;
 mod reload;
 mod start;
+mod urls;
 
 pub use listen::resolve;
 pub use prepare::{check, prepare_sites};

@@ -15,15 +15,16 @@ use std::sync::Arc;
 use bytesize::ByteSize;
 use rustix::fs::Access;
 
+use crate::cache::site::Site;
 use crate::certs::{Certificates, acme};
-use crate::config::{Config, LogTarget};
+use crate::config::{self, Config, LogTarget};
 use crate::error::Error;
 use crate::memory::Budget;
-use crate::observe::events;
+use crate::observe::events::{self, Escaped};
 use crate::observe::logs::AccessLogs;
 use crate::observe::sink::Destination;
 use crate::server::request::Settings;
-use crate::site::Site;
+use crate::site::head::plain_lines;
 use crate::sys::file::check_access;
 use crate::sys::limits::MemoryLimit;
 use crate::sys::process::{self, User};
@@ -42,11 +43,36 @@ pub fn budget(config: &Config, limit: MemoryLimit) -> Result<Budget, Error> {
 }
 
 pub fn prepare_sites(config: &Config) -> Vec<Arc<Site>> {
-    Site::all(config, |root| std::fs::canonicalize(root).unwrap_or_else(|_| root.to_owned()))
+    let real = |root: &Path| std::fs::canonicalize(root).unwrap_or_else(|_| root.to_owned());
+    let prepare = |site: &Arc<config::Site>| {
+        let real_roots = site.mounts.iter().map(|mount| real(&mount.root)).collect();
+        Site::new(Arc::clone(site), real_roots, plain_lines(Some(site)))
+    };
+    config.sites.iter().map(prepare).collect()
+}
+
+/// Logs the rules that cannot be meant, and the rules files that go unread.
+fn report_doubts(config: &Config) {
+    for site in &config.sites {
+        site.doubts.iter().for_each(|doubt| events::warn(format_args!("{doubt}")));
+        if let Some(path) = site.present_rules_files().next().filter(|_| !site.rules_files) {
+            events::info(format_args!("to follow {}, add --rules-files", Escaped::path(&path)));
+        }
+    }
 }
 
 /// Finds what would keep the server from starting, short of binding its sockets. Changes nothing.
 pub fn check(config: Config) -> Result<(), Error> {
+    if let Some(doubt) = config.sites.iter().find_map(|site| site.doubts.first()) {
+        return Err(doubt.clone());
+    }
+    report_doubts(&config);
+    // These lines are not the operator's, so they must not keep a reload from going ahead.
+    for site in config.sites.iter().filter(|site| site.rules_files) {
+        for problem in site.check_rules_files()? {
+            events::warn(format_args!("{}", Escaped(problem.what().as_bytes())));
+        }
+    }
     find_user(&config)?;
     for path in log_files(&config) {
         // Whoever checks may not be who runs the server, so rights prove nothing.
@@ -75,6 +101,7 @@ pub fn settings(
     budget: Budget,
     earlier: &AccessLogs,
 ) -> Result<Settings, Error> {
+    report_doubts(&config);
     let access_logs = AccessLogs::open(&config, budget.log, earlier, open_access_log)?;
     Ok(Settings { sites: prepare_sites(&config), config, budget, access_logs })
 }

@@ -64,7 +64,8 @@ pub fn run(sources: Sources) -> Result<ExitCode, Error> {
         prepare::become_user(user, &config)?;
     }
 
-    let control = Control::new().map_err(cannot_start)?;
+    let has_admin = sockets.listeners.iter().any(|listener| listener.service == Service::Admin);
+    let control = Control::new(has_admin).map_err(cannot_start)?;
     let has_tls =
         sockets.listeners.iter().any(|listener| listener.service == Service::Files(Channel::Tls));
     let tls = has_tls.then(|| TlsConfig::new(Arc::clone(&certificates))).transpose();
@@ -111,8 +112,7 @@ pub fn run(sources: Sources) -> Result<ExitCode, Error> {
 /// The last of the start-up lines.
 fn readiness(Settings { config, budget, .. }: &Settings, limit: MemoryLimit) -> String {
     let count = |count: usize, noun| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
-    let root = config.sites[0].mounts.last().map(|mount| Escaped::path(&mount.root));
-    let mut line = format!("serving {}", root.expect("a site has a root"));
+    let mut line = format!("serving {}", Escaped::path(config.sites[0].root()));
     if config.sites.len() > 1 {
         line += &format!(" and {}", count(config.sites.len() - 1, "more site"));
     }

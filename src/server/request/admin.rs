@@ -14,8 +14,8 @@ use crate::site::response::Response;
 pub fn respond(request: &Request<'_>, shared: &Shared, now: Moment) -> Response {
     let mut lines = Lines::default();
     lines.add("Cache-Control", "no-store");
-    let text = |status, lines, text: &'static str| {
-        Response::with_content(status, lines, "text/plain; charset=utf-8", text)
+    let text = |status, lines, text: &str| {
+        Response::with_content(status, lines, "text/plain; charset=utf-8", text.to_owned())
     };
     let is_draining = shared.is_stopping.load(Ordering::Relaxed);
     let response = match target::split_query(request.target).0 {
@@ -27,6 +27,9 @@ pub fn respond(request: &Request<'_>, shared: &Shared, now: Moment) -> Response 
         "/readyz" if is_draining => text(StatusCode::SERVICE_UNAVAILABLE, lines, "draining\n"),
         "/readyz" if shared.workers.scheduler.usage(now).root_is_stuck => {
             text(StatusCode::SERVICE_UNAVAILABLE, lines, "the root's storage is stuck\n")
+        }
+        "/readyz" if let Some(fault) = shared.workers.roots.fault() => {
+            text(StatusCode::SERVICE_UNAVAILABLE, lines, &format!("{fault}\n"))
         }
         "/healthz" | "/readyz" => text(StatusCode::OK, lines, "ok\n"),
         "/metrics" => {
@@ -41,6 +44,8 @@ pub fn respond(request: &Request<'_>, shared: &Shared, now: Moment) -> Response 
                 dropped_log_lines: sink::dropped_lines(),
                 certificates: shared.certificates.managed.statuses(),
                 is_draining,
+                uptime: now - shared.started,
+                root_fault: shared.workers.roots.fault(),
             };
             Response::with_content(StatusCode::OK, lines, metrics::CONTENT_TYPE, readings.render())
         }

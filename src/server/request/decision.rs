@@ -11,6 +11,7 @@ use super::pending::{PendingTask, Wait, Waiter};
 use crate::cache::entry::{Answer, Resolution};
 use crate::cache::key::{Key, KeyRef};
 use crate::cache::open_file::Digests;
+use crate::cache::site::Site;
 use crate::clock::Moment;
 use crate::disk::{Job, Output};
 use crate::http::StatusCode;
@@ -18,7 +19,7 @@ use crate::http::encoding::Accepted;
 use crate::http::request::Request;
 use crate::observe::events::{self, Topic};
 use crate::site::response::Response;
-use crate::site::{self, AnswerSource, Query, Site, Visitor};
+use crate::site::{self, AnswerSource, Query, Visitor};
 
 /// How often to start again because a file was rewritten before its response could begin.
 const MAX_RESTARTS: u8 = 8;
@@ -115,7 +116,14 @@ impl Decision {
         match self.waiting.take()? {
             Awaited::Answer(task) if context.frontend.may_use(&task, arrival.at) => {
                 self.answered.push(task);
-                if self.restarts < MAX_RESTARTS && self.answered.iter().any(|it| has_stale_file(it))
+                // A new release's files must not be served by an old one's rules.
+                let has_old_rules =
+                    self.answered.iter().any(|it| context.frontend.has_old_rules(it));
+                if has_old_rules && self.restarts == MAX_RESTARTS {
+                    return Some(Progress::Refused(StatusCode::SERVICE_UNAVAILABLE));
+                } else if has_old_rules
+                    || self.restarts < MAX_RESTARTS
+                        && self.answered.iter().any(|it| has_stale_file(it))
                 {
                     self.restart();
                 }

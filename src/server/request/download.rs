@@ -1,13 +1,13 @@
 //! The tasks that bring a body from disk, and the choice between `sendfile` and a copy.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use super::context::LoopContext;
 use super::pending::{Wait, Waiter};
-use crate::cache::body::Body;
+use crate::cache::body::{Body, Folder};
 use crate::cache::content::Piece;
 use crate::cache::open_file::{BLOCK, Digests};
-use crate::disk::{Job, transfer};
+use crate::disk::{Archive, Job, transfer};
 use crate::sys::socket::Stream;
 
 /// What one task sends or reads, at most. It bounds how long other tasks wait for its worker.
@@ -19,10 +19,12 @@ pub struct Download {
     /// If its file is recent.
     pub digests: Option<Arc<Digests>>,
     pub task: Option<Wait>,
+    /// Once it has begun, if the body is one.
+    archive: Option<Arc<Mutex<Archive>>>,
 }
 
 impl Download {
-    /// Has a worker move up to `limit` bytes from the body's next piece on, which must be on disk. They go straight to
+    /// Has a worker move up to `limit` bytes from the body's next piece on, which must be on disk or in an archive. They go straight to
     /// `socket`, if there is one and they may; returns whether they do.
     pub fn fetch(
         &mut self,
@@ -32,6 +34,13 @@ impl Download {
         waiter: Waiter<'_>,
         context: &mut LoopContext,
     ) -> bool {
+        if let Some(folder) = &body.archive {
+            let begin = || Arc::new(Mutex::new(Archive::new(Folder::clone(folder))));
+            let archive = Arc::clone(self.archive.get_or_insert_with(begin));
+            self.task =
+                Some(context.transfer(Job::Archive(archive, limit.clamp(BLOCK, MAX_READ)), waiter));
+            return false;
+        }
         let Some(Piece::Disk { file, range }) = body.next() else { return false };
         let socket = socket.filter(|_| self.digests.is_none() && file.allows_sendfile());
         let direct = socket.map_or(0, |socket| sendfile_allowance(body.len(), &**socket, context));

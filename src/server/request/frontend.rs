@@ -17,15 +17,16 @@ use super::recompressor::Recompressor;
 use super::shared::{Settings, Shared};
 use crate::cache::content::Content;
 use crate::cache::dictionaries::Dictionaries;
-use crate::cache::entry::{Entry, Resolution};
+use crate::cache::entry::{Entry, Found, Resolution};
 use crate::cache::freshness::{Freshness, MAX_AGE};
 use crate::cache::key::{Key, KeyRef, Kind};
 use crate::cache::open_file::OpenFile;
 use crate::cache::representation::Effort;
+use crate::cache::site::Site;
 use crate::clock::Moment;
 use crate::disk::{Job, Lookup, Output, Purpose};
 use crate::http::encoding::Accepted;
-use crate::site::{Query, Site};
+use crate::site::Query;
 
 /// How long a large file stays open after its last check, in case it is asked for again.
 const KEEP_OPEN: Duration = Duration::from_millis(1500);
@@ -167,6 +168,13 @@ impl CacheFrontend {
         entry.found.file().is_none_or(|file| {
             file.suits(lookup.query.accepted, self.shared.workers.dictionaries())
         }) && entry.answers(&self.shared.workers.watcher().changes, task.launched, arrived)
+    }
+
+    /// Whether a finished task has read rules files that have changed since.
+    pub fn has_old_rules(&self, task: &PendingTask) -> bool {
+        matches!(task.output(), Some(Output::Answer(Ok(Resolution::Entry(entry, _))))
+            if matches!(entry.found, Found::Site(_))
+                && !self.shared.workers.watcher().changes.is_unchanged(&entry.dependencies))
     }
 
     /// Takes the completions, and tells `wake` the slots of the connections that wait for them.

@@ -5,8 +5,10 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use super::limiter::RequestLimiter;
+use crate::cache::site::Site;
 use crate::cache::store::Cache;
 use crate::certs::Certificates;
+use crate::clock::Moment;
 use crate::config::Config;
 use crate::disk::Workers;
 use crate::memory::Budget;
@@ -14,7 +16,6 @@ use crate::observe::events;
 use crate::observe::logs::AccessLogs;
 use crate::observe::metrics::Counters;
 use crate::observe::sink::Sink;
-use crate::site::Site;
 use crate::sys::limits::SocketBuffers;
 
 /// Everything that a reload replaces.
@@ -39,6 +40,7 @@ pub struct Shared {
     /// Look-ups that requests have posted and that have not completed.
     pub lookups: AtomicUsize,
     pub is_stopping: AtomicBool,
+    pub started: Moment,
     pub descriptor_limit: usize,
     pub socket_buffers: SocketBuffers,
     settings: Mutex<Arc<Settings>>,
@@ -64,6 +66,7 @@ impl Shared {
             connections: (0..config.loops).map(|_| AtomicUsize::new(0)).collect(),
             lookups: AtomicUsize::new(0),
             is_stopping: AtomicBool::new(false),
+            started: Moment::now(),
             descriptor_limit,
             socket_buffers: SocketBuffers::read(),
             settings: Mutex::new(Arc::new(settings)),

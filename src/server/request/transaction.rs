@@ -11,17 +11,17 @@ use super::context::LoopContext;
 use super::decision::{Arrival, Decision, Progress};
 use super::download::Download;
 use super::pending::Waiter;
-use super::screening::{screen, site_lines};
+use super::screening::{refusal, screen};
 use super::shared::Settings;
 use crate::cache::content::{Memory, Piece};
-use crate::cache::open_file::BLOCK;
 use crate::clock::Moment;
 use crate::disk::Output;
 use crate::disk::transfer::Sent;
 use crate::http::StatusCode;
-use crate::http::request::{OwnedRequest, Rejected, Request};
+use crate::http::request::{OwnedRequest, Rejected, Request, Version};
 use crate::observe::access::{Facts, Line};
 use crate::observe::events::{self, Escaped, Topic};
+use crate::proto::chunk;
 use crate::site::response::Response;
 use crate::site::{Channel, Visitor};
 use crate::sys::socket::Stream;
@@ -52,6 +52,10 @@ struct Sending {
     response: Response,
     has_sent_head: bool,
     body_bytes: u64,
+    /// How many of those the metrics have.
+    counted_bytes: u64,
+    /// Says how an archive's chunks are delimited.
+    version: Version,
     download: Download,
     /// Since when the client has given it no room.
     blocked_since: Moment,
@@ -127,7 +131,8 @@ impl Transaction {
     ) -> Self {
         let is_public = client.service != Service::Admin;
         let host = is_public.then(|| request.map_or(&b""[..], |it| it.host));
-        let response = refusal(rejected.status, host, context).fitted_to(rejected.is_head);
+        let response = refusal(rejected.status, host, rejected.accepts_html, context)
+            .fitted_to(rejected.is_head);
         let peer = Visitor { address: client.address, channel: Channel::Plain };
         let visitor = request.map_or(peer, |request| peer.behind(request, context.config()));
         let facts =
@@ -204,12 +209,12 @@ impl Transaction {
     /// Whether its next bytes are a part of a file that was read for it alone.
     pub fn holds_chunk(&self) -> bool {
         matches!(&self.0, State::Sending(Sending { response: Response { body, .. }, .. })
-            if matches!(body.next(), Some(Piece::Memory(_))) && body.file().is_some())
+            if matches!(body.next(), Some(Piece::Memory(_))) && (body.file().is_some() || body.archive.is_some()))
     }
 
     /// Whether more than a block of its body is left.
     pub fn is_download(&self) -> bool {
-        matches!(&self.0, State::Sending(sending) if sending.response.body.len() > BLOCK as u64)
+        matches!(&self.0, State::Sending(sending) if sending.response.body.is_long())
     }
 
     /// About how much it holds that the memory budget does not count already.
@@ -227,7 +232,10 @@ impl Transaction {
 
     /// Counts and logs the response, whole or not.
     #[inline]
-    pub fn finish(self, context: &mut LoopContext) {
+    pub fn finish(mut self, context: &mut LoopContext) {
+        if let State::Sending(sending) = &mut self.0 {
+            sending.count_bytes(context);
+        }
         let abandoned =
             || StatusCode::from_u16(CLIENT_CLOSED_REQUEST).expect("it has three digits");
         let (status, record, body_bytes) = match self.0 {
@@ -260,7 +268,7 @@ impl Transaction {
         };
         let Some(LogRecord { arrived, line }) = record else { return };
         let duration = context.now - arrived;
-        context.counters().count_response(status, body_bytes, duration);
+        context.counters().count_response(status, duration);
         if let Some(line) = line {
             context.finish_log_line(line, body_bytes, duration);
         }
@@ -277,14 +285,13 @@ fn decide(
     context: &mut LoopContext,
 ) -> Result<Sending, Moment> {
     let refused = |status, context: &LoopContext| {
-        refusal(status, Some(request.host), context).fitted_to(request.method == "HEAD")
+        refusal(status, Some(request.host), request.accepts_html(), context)
+            .fitted_to(request.method == "HEAD")
     };
     let (response, digests) = match decision.advance(request, arrival, waiter, context) {
         Progress::Pending(until) => return Err(until),
         // A small body costs no more than its refusal would.
-        Progress::Decided(response, _)
-            if context.is_short_of_memory && response.body.len() > BLOCK as u64 =>
-        {
+        Progress::Decided(response, _) if context.is_short_of_memory && response.body.is_long() => {
             events::warn_sparingly(
                 Topic::Memory,
                 format_args!(
@@ -316,6 +323,9 @@ fn begin_sending(
         let site = config.site_for(request.host).map(|index| &*config.sites[index]);
         response.advertise_http3(site, request.port.unwrap_or(443));
     }
+    if response.body.archive.is_some() {
+        chunk::announce(request.version, &mut response.lines);
+    }
     if response.saved_bytes > 0 {
         counters.deltas.add(1);
         counters.delta_saved_bytes.add(response.saved_bytes.into());
@@ -335,22 +345,23 @@ fn begin_sending(
         is_cache_miss,
     };
     let record = LogRecord::new(facts, arrival.at, context);
-    Sending::new(response, Some(record))
-}
-
-/// A line of text, with the headers of the site for `host`.
-fn refusal(status: StatusCode, host: Option<&[u8]>, context: &LoopContext) -> Response {
-    let mut lines = site_lines(host, context);
-    if status == StatusCode::SERVICE_UNAVAILABLE {
-        lines.add("Retry-After", "1");
-    }
-    Response::plain(status, lines)
+    Sending { version: request.version, ..Sending::new(response, Some(record)) }
 }
 
 impl Sending {
     fn new(response: Response, record: Option<LogRecord>) -> Self {
         let (download, blocked_since) = (Download::default(), Moment::NEVER);
-        Self { response, has_sent_head: false, body_bytes: 0, download, blocked_since, record }
+        let (has_sent_head, body_bytes, counted_bytes, version) = (false, 0, 0, Version::Http11);
+        Self {
+            response,
+            has_sent_head,
+            body_bytes,
+            counted_bytes,
+            version,
+            download,
+            blocked_since,
+            record,
+        }
     }
 
     #[inline]
@@ -358,6 +369,7 @@ impl Sending {
         if !self.has_sent_head {
             return Step::Head(&self.response);
         }
+        self.count_bytes(context);
         if let Some(task) = &self.download.task {
             let deadline = task.launched + context.config().timeouts.disk;
             match task.output() {
@@ -368,6 +380,17 @@ impl Sending {
                     return Step::SentByWorker(sent);
                 }
                 Some(Output::Read(chunks)) => self.response.body.load(chunks),
+                Some(Output::Chunk(chunk)) => {
+                    let (body, piece) =
+                        (&mut self.response.body, Piece::Memory(chunk.bytes.clone()));
+                    let (before, after) =
+                        chunk::delimiters(self.version, piece.len(), chunk.is_last);
+                    body.archive.take_if(|_| chunk.is_last);
+                    for piece in [Piece::Memory(after.into()), piece, Piece::Memory(before.into())]
+                    {
+                        body.push_front(piece);
+                    }
+                }
                 _ => return Step::Failed,
             }
             self.download.task = None;
@@ -377,7 +400,17 @@ impl Sending {
                 Step::Data { memory, is_last: self.response.body.is_last() }
             }
             Some(Piece::Disk { .. }) => Step::Fetch,
+            None if self.response.body.archive.is_some() => Step::Fetch,
             None => Step::Done,
+        }
+    }
+
+    /// As they go, so that a long download shows while it runs.
+    #[inline]
+    fn count_bytes(&mut self, context: &LoopContext) {
+        let counted = std::mem::replace(&mut self.counted_bytes, self.body_bytes);
+        if self.record.is_some() {
+            context.counters().sent_bytes.add(self.body_bytes - counted);
         }
     }
 
