@@ -55,9 +55,7 @@ impl RedirectsFile {
         let (from, mut names) = Pattern::parse(line.from, Syntax::Netlify).map_err(skipped)?;
         let effect = Effect::of_status(line.status).map_err(skipped)?;
         let mut query = Vec::new();
-        for pair in line.query {
-            let misplaced = || skipped(format!("{pair:?} is neither name=value nor a target"));
-            let (name, value) = pair.split_once('=').ok_or_else(misplaced)?;
+        for (name, value) in line.query.iter().filter_map(|pair| pair.split_once('=')) {
             names.extend(value.strip_prefix(':'));
             query.push((name.to_owned(), (!value.starts_with(':')).then(|| value.to_owned())));
         }
@@ -67,6 +65,9 @@ impl RedirectsFile {
             Ok(known.max_by_key(|(_, name)| name.len()).map(|(index, it)| (index, it.len() + 1)))
         };
         let to = match line.to {
+            _ if let Some(word) = line.query.iter().find(|word| !word.contains('=')) => {
+                Err(format!("'{word}' is neither name=value nor a target, which starts with /"))
+            }
             Some(to) => pieces(to, effect, named),
             None if effect == Effect::Rewrite && line.from.ends_with("/*") => {
                 pieces(&line.from.replace('*', ":splat"), effect, named)
@@ -84,11 +85,10 @@ impl RedirectsFile {
             }
             (None, Ok(to)) => (effect, to, None),
             (Some(condition), to) if guards => {
-                let problem =
-                    format!("{condition:?} cannot be tested, so this holds for everybody");
+                let problem = format!("{condition} cannot be tested, so this holds for everybody");
                 (effect, to.unwrap_or_default(), Some(problem))
             }
-            (Some(condition), _) => return Err(skipped(format!("{condition:?} cannot be tested"))),
+            (Some(condition), _) => return Err(skipped(format!("{condition} cannot be tested"))),
             (None, Err(cause)) if guards => {
                 (effect, Vec::new(), Some(format!("the usual error page is shown: {cause}")))
             }

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use super::auth::is_acme_token;
 use super::cors;
 use super::deciding::{AnswerSource, Deciding, Query, Stop, failure, refuse, refuse_with};
-use super::errors;
 use super::response::Response;
 use super::visitor::{Channel, Visitor};
+use super::{errors, head};
 use crate::cache::entry::{Found, Resolution};
 use crate::cache::key::{KeyRef, Kind};
 use crate::cache::site::Site;
@@ -15,7 +15,6 @@ use crate::clock::Date;
 use crate::config::Config;
 use crate::http::StatusCode;
 use crate::http::encoding::Accepted;
-use crate::http::fields::Lines;
 use crate::http::request::Request;
 use crate::http::target::{self, CleanPath};
 
@@ -38,10 +37,13 @@ pub fn decide(
                 deciding.respond()
             }?
         }
-        None => {
-            errors::generic(StatusCode::NOT_FOUND, Lines::default(), request.accepts_html(), None)
-                .because("no site has this host name")
-        }
+        None => errors::generic(
+            StatusCode::NOT_FOUND,
+            head::plain_lines(None),
+            request.accepts_html(),
+            None,
+        )
+        .because("no site has this host name"),
     };
     Ok(response.fitted_to(request.method == "HEAD"))
 }

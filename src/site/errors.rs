@@ -24,11 +24,10 @@ struct Page {
 /// An error with no page of the site's.
 pub fn generic(
     status: StatusCode,
-    mut lines: Lines,
+    lines: Lines,
     is_for_browser: bool,
     site: Option<&config::Site>,
 ) -> Response {
-    lines.add("Vary", "Accept");
     if !is_for_browser {
         return Response::plain(status, lines);
     }
@@ -45,7 +44,7 @@ fn describe(status: StatusCode) -> (&'static str, &'static str) {
     const CHECK: &str =
         "Check the address for a typing mistake, or look for it from the home page.";
     match status.as_u16() {
-        400 => ("The server cannot read this request.", "Check the address for a stray % or .."),
+        400 => ("The server cannot read this request.", "Check the address for a stray percent sign."),
         401 => ("This page needs a name and a password.", "Reload the page to enter them again."),
         403 | 451 => ("You may not see this page.", ASK),
         404 => ("There is nothing at this address.", CHECK),
@@ -116,8 +115,6 @@ impl<K: AnswerSource> Deciding<'_, K> {
         let page = &file.plain;
         Ok(page.content.open().map(|content| {
             let mut lines = self.error_lines(refusal);
-            // With a shell, another client may get that in its place.
-            lines.add("Vary", "Accept");
             lines.extend(page.head.content_type()).add_number("Content-Length", content.len());
             let response =
                 Response { body: content.into(), ..Response::new(refusal.status, lines) };

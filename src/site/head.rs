@@ -194,6 +194,8 @@ fn lines_of_no_file(config: Option<&config::Site>, cache_control: &str) -> Lines
     fields.drop_rules_for_shared_caches();
     fields.take("Content-Type");
     fields.take("Content-Encoding");
+    // A browser may get a page or the shell where others get a line of text.
+    fields.vary("Accept");
     config.inspect(|config| fields.vary_by_origin(config));
     let mut lines = Lines::default();
     fields.write(&mut lines);

@@ -52,7 +52,9 @@ fn an_archive_holds_nothing_that_its_client_could_not_fetch() {
     let setup = listing(Setup::new()).config(config).args(["--hide", "*.bak"]).unprivileged();
     setup.home.write("other/a", "").write("outside", "");
     let users = format!("ann:{}", bcrypt::hash("pw", 4).unwrap());
-    for name in [".env", "a.bak", "staff/pay", "gone", "moved", "unreadable", "d/..\\x", "d/kept"] {
+    for name in
+        [".env", "a.bak", "staff/pay", "gone", "moved", "unreadable", "d/a\\..\\x", "d/kept"]
+    {
         setup.root.write(name, "");
     }
     setup.root.write("users", users).chmod("unreadable", 0).link("out", "../outside");
@@ -68,7 +70,7 @@ fn an_archive_holds_nothing_that_its_client_could_not_fetch() {
     };
     assert_eq!(
         names(Request::get("/?download=zip")),
-        ["d/", "d/.._x", "d/kept", "open/", "open/a"]
+        ["d/", "d/a_.._x", "d/kept", "open/", "open/a"]
     );
     assert_eq!(names(Request::get("/staff/?download=zip").login("ann:pw")), ["pay"]);
     server.get("/staff/?download=zip").has_status(401);

@@ -166,7 +166,7 @@ fn no_link_gets_round_a_prefix_that_is_itself_a_link() {
 }
 
 #[test]
-fn a_listing_leaves_out_what_needs_another_password() {
+fn a_listing_names_a_guarded_directory_and_no_guarded_file() {
     every_way(
         |setup| private(setup).args(["--listing"]),
         |way| {
@@ -174,7 +174,8 @@ fn a_listing_leaves_out_what_needs_another_password() {
             way.send(&as_member(Request::get("/"))).has_status(200);
             let page = way.get("/").text();
             assert!(page.contains("ten.txt"), "{page}");
-            assert!(!page.contains("private") && !page.contains("alias"), "{page}");
+            assert!(page.contains(">private/<"), "{page}");
+            assert!(!page.contains("a.txt") && !page.contains("alias"), "{page}");
         },
     );
 }

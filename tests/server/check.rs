@@ -20,7 +20,7 @@ fn a_mistake_is_reported_with_its_file_its_line_and_the_likely_intent() {
         ("symlinks = 'insdie'", 3, "inside"),
         ("spa = 'perhaps'", 3, "spa"),
         ("[[site]]\nhosts = ['a.test']\nroot = 'root'\nlisitng = true", 6, "listing"),
-        ("[[redirect]]\nfrom = '/a'\nto = '/b'\nstatus = 200", 6, "301"),
+        ("[[redirect]]\nfrom = '/a'\nto = '/b'\nstatus = 204", 6, "301"),
         ("[[mount]]\nroot = 'root'\nprefx = '/a'", 5, "prefix"),
         ("index = 'unclosed", 3, ""),
     ] {

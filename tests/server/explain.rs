@@ -65,7 +65,7 @@ fn it_names_the_site_the_rules_the_files_tried_and_the_reason_for_a_refusal() {
     for (url, expected) in [
         ("http://www.example.com/ten.txt", &["*.example.com", "/other", "/ten.txt"][..]),
         ("/ten.txt", &["/root", "X-Rule"]),
-        ("/missing", &["/missing:", "/missing.html:", "/404.html:"]),
+        ("/a.png", &["/a.png:", "/a.png.html:", "/404.html:"]),
         ("/old/a", &["redirect", "/new/a"]),
         ("/private/a", &["/private", "401"]),
         ("/out", &["leaves the root", "--symlinks"]),

@@ -30,26 +30,26 @@ https://localhost/tls /never 301!
 http://other.test/other /never 301!
 /closed /target.txt 404
 /gone/* /target.txt 410
-/h/* /target.txt 200
+/hd/* /target.txt 200
 ";
 
 const HEADERS: &str = "\
-/h/*
+/hd/*
   X-A: all
 # a comment
-/h/:one/deep
+/hd/:one/deep
   X-B: 1
   X-B: 2
-/h/*.JS
+/hd/*.JS
   X-A: script
-/h/exact/
+/hd/exact/
   X-C: a: b
 ";
 
 const URLS: &str = "/home /home/ /HOME /home/x /blog/my-post.php /slash /slash/ /news/2004/02/story /news/2004/02/story/ \
     /news/2004/02 /news /news/ /news/a/b/c/d/ /newsy /pre /prefix/a /mid/a/end /mid/a /store /store?id=7 \
     /store?tag=t&id=7 /store?id=7&x=1 /fixed?v=5 /fixed?v=6 /ext/a/b /caf%C3%A9 /first /lonely /fr/about \
-    /fr/ca/about /abs/a /tls /other /closed /gone/a /h /h/a /h/a/deep /h/a/deep/ /h/a/b/deep /h/a/b.js /h/exact /h/EXACT/";
+    /fr/ca/about /abs/a /tls /other /closed /gone/a /hd /hd/a /hd/a/deep /hd/a/deep/ /hd/a/b/deep /hd/a/b.js /hd/exact /hd/EXACT/";
 
 #[test]
 #[ignore = "needs node, with @netlify/redirect-parser, @netlify/headers-parser and netlify-redirector in NODE_PATH"]

@@ -142,7 +142,7 @@ fn the_longest_mount_prefix_picks_the_directory_and_its_settings() {
             way.get("/dlx/a").serves("site/dlx/a");
             way.get("/dl/nightly/").serves("latest");
             way.get("/dl/nightly/.b").serves(TEN);
-            assert!(way.get("/dl/").has_status(200).text().contains("href=\"./sub/\""));
+            assert!(way.get("/dl/").has_status(200).text().contains("href=\"sub/\""));
             for target in ["/dl", "/dl/sub", "/dl/nightly"] {
                 way.get(target).has_status(301).has_header("location", &format!("{target}/"));
             }

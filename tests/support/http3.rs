@@ -62,7 +62,11 @@ impl Http3 {
             stream.finish().await.ok();
             let head = Reply::from_message(&stream.recv_response().await.map_err(cut)?);
             let has_body = request.method != "HEAD" && !matches!(head.status, 204 | 304);
-            let left = if has_body { head.required("content-length").parse().unwrap() } else { 0 };
+            let left = match head.header("content-type") {
+                _ if !has_body => Some(0),
+                Some("application/zip") if head.header("content-disposition").is_some() => None,
+                _ => Some(head.required("content-length").parse().unwrap()),
+            };
             Ok(Download::new(head, Box::new(Body { stream, rest: Bytes::new(), left })))
         })
     }
@@ -83,7 +87,8 @@ struct Body {
     stream: RequestStream<h3_quinn::BidiStream<Bytes>, Bytes>,
     rest: Bytes,
     /// The library does not compare a body with its `Content-Length`.
-    left: usize,
+    /// `None` for an archive.
+    left: Option<usize>,
 }
 
 impl Read for Body {
@@ -91,11 +96,11 @@ impl Read for Body {
         while self.rest.is_empty() {
             let Some(mut data) = block_on(async { self.stream.recv_data().await.map_err(cut) })?
             else {
-                assert_eq!(self.left, 0, "the stream ended cleanly inside its body");
+                assert_eq!(self.left.unwrap_or(0), 0, "the stream ended cleanly inside its body");
                 return Ok(0);
             };
             self.rest = data.copy_to_bytes(data.remaining());
-            self.left -= self.rest.len();
+            self.left = self.left.map(|left| left - self.rest.len());
         }
         (&mut self.rest).reader().read(buffer)
     }

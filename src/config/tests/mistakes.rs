@@ -101,7 +101,7 @@ fn a_mistake_in_the_file_names_its_line_and_the_likely_intent() {
         (&[REDIRECT, "to = '/$x'"], 3, "%24"),
         (&[REDIRECT, "to = '//b.test/'"], 3, "https://"),
         (&[REDIRECT, "to = 'https://b.test$1'"], 3, "choose the host"),
-        (&[REDIRECT, "to = '/b'\nstatus = 200"], 4, "301"),
+        (&[REDIRECT, "to = '/b'\nstatus = 204"], 4, "301"),
         (&["[[redirect]]\nfrom = '/a'\nto = '/a'"], 3, "loop"),
         (&["[[headers]]\nmatch = '*'"], 1, "no set"),
         (&["[[headers]]\nmatch = '*'\nset = { ETag = 'x' }"], 3, "itself"),
