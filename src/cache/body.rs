@@ -83,6 +83,11 @@ impl Body {
         }
     }
 
+    /// Last first.
+    pub fn pieces(&self) -> impl Iterator<Item = &Piece> {
+        self.later.iter().chain(&self.next)
+    }
+
     /// The file that its pieces on disk are of.
     pub fn file(&self) -> Option<&Arc<OpenFile>> {
         self.next.iter().chain(&self.later).find_map(|piece| match piece {

@@ -1,10 +1,10 @@
 //! What a look-up found. Workers build entries; the core reads them, from the cache or straight from a completion.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::{Arc, Weak};
 
 use super::changes::Dependencies;
-use super::content::Content;
+use super::content::{Content, Memory};
 use super::deltas::Deltas;
 use super::dictionaries::Dictionaries;
 use super::open_file::{BLOCK, OpenFile};
@@ -60,6 +60,9 @@ impl Entry {
                 counted += if memory.bytes.len() > BLOCK { memory.bytes.len() } else { 0 };
             }
         }
+        if let Found::Extent(memory, _) = &found {
+            (weight, counted) = (weight + memory.bytes.len(), memory.bytes.len());
+        }
         let _reservation = Reservation::body((weight - counted) as u64);
         let (hits, check_began) = Default::default();
         Arc::new(Self {
@@ -85,6 +88,8 @@ pub enum Found {
     Nothing(Absence, usize),
     /// What a query for [`Kind::Rules`](super::key::Kind::Rules) finds.
     Site(Arc<Site>),
+    /// The bytes of an extent, for as long as its file is open.
+    Extent(Memory, Weak<OpenFile>),
 }
 
 impl Found {

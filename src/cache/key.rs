@@ -35,6 +35,8 @@ pub enum Kind {
     /// The site with its `_redirects` and `_headers`.
     Rules,
     Listing(View),
+    /// A stretch of a large file. It is only ever cached, never asked of a worker.
+    Extent,
     /// Whether credentials open the realm with this index.
     Password(u8),
 }
@@ -55,6 +57,10 @@ impl<'a> KeyRef<'a> {
 
     pub fn password(site: u32, realm: u8, credentials: &'a [u8]) -> Self {
         Self { site, kind: Kind::Password(realm), subject: credentials }
+    }
+
+    pub fn extent(id: &'a [u8]) -> Self {
+        Self { site: 0, kind: Kind::Extent, subject: id }
     }
 
     pub fn kind(self) -> Kind {

@@ -6,6 +6,7 @@ pub mod content;
 pub mod deltas;
 pub mod dictionaries;
 pub mod entry;
+pub mod extent;
 pub mod freshness;
 pub mod key;
 pub mod open_file;

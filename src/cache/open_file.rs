@@ -17,6 +17,8 @@ pub const BLOCK: usize = 16 << 10;
 
 /// A file that is large, or that memory had no room for. It is open for as long as a response needs it.
 pub struct OpenFile {
+    /// No other has had it.
+    pub id: u64,
     /// Taken only when dropped.
     pub handle: Option<Handle>,
     pub stat: FileStat,
@@ -94,6 +96,11 @@ impl OpenFile {
             Proof::Metadata { recent, .. } => recent.as_ref().filter(|it| now < it.until),
             Proof::Content(_) => None,
         }
+    }
+
+    /// Whether any write would show in `stat`, and so end the entry that offers it.
+    pub fn is_settled(&self) -> bool {
+        matches!(self.proof, Proof::Metadata { times_show_writes: true, .. })
     }
 
     pub fn allows_sendfile(&self) -> bool {

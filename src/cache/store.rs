@@ -65,8 +65,11 @@ impl Cache {
     /// Drops the entries that will never be served again, with their memory and their memfds.
     pub fn drop_changed(&self, changes: &Changes) {
         // Removing one by one keeps the loops from waiting for a whole scan.
-        let changed =
-            self.entries.iter().filter(|(_, entry)| !changes.is_unchanged(&entry.dependencies));
+        let is_closed = |entry: &Entry| matches!(&entry.found, Found::Extent(_, file) if file.strong_count() == 0);
+        let changed = self
+            .entries
+            .iter()
+            .filter(|(_, it)| is_closed(it) || !changes.is_unchanged(&it.dependencies));
         changed.for_each(|(key, entry)| {
             drop(self.entries.remove_if(&key, |now| Arc::ptr_eq(now, &entry)))
         });

@@ -12,6 +12,8 @@ use crate::server;
 
 /// Does what the command line asks.
 pub fn run() -> Result<ExitCode, Error> {
+    #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+    crate::sys::process::confine_name_services();
     let config::Invocation { action, sources } = config::invocation();
     let text = match action {
         Action::Serve => return server::run(sources),

@@ -6,6 +6,7 @@ use super::document::expect_keys;
 use super::header_syntax::{Header, settable};
 use super::parse;
 use super::pattern::Pattern;
+use super::pattern_index::PatternIndex;
 use super::settings::{HEADER, IMMUTABLE};
 use super::table::{Key, Layers, Table};
 use crate::error::Error;
@@ -18,6 +19,7 @@ pub(super) struct Rules {
     globs: GlobSet,
     /// Those of `_headers`, in lower case. They come after the globs.
     patterns: Vec<Pattern>,
+    index: PatternIndex,
     headers: Vec<Vec<Header>>,
 }
 
@@ -38,10 +40,11 @@ impl Rules {
             Error::new(format!("cannot compile the header globs: {error}"))
                 .hint("use fewer or simpler globs")
         })?;
-        Ok(Self { globs, patterns: Vec::new(), headers })
+        Ok(Self { globs, patterns: Vec::new(), index: PatternIndex::default(), headers })
     }
 
     pub fn push(&mut self, pattern: Pattern, headers: Vec<Header>) {
+        self.index.insert(self.patterns.len(), &pattern, None);
         self.patterns.push(pattern);
         self.headers.push(headers);
     }
@@ -56,9 +59,12 @@ impl Rules {
             return Vec::new();
         }
         let mut rules = self.globs.matches_candidate(&Candidate::from_bytes(path));
-        let (patterns, lower) =
-            ((self.globs.len()..).zip(&self.patterns), path.to_ascii_lowercase());
-        rules.extend(patterns.filter_map(|(index, it)| it.captures(&lower).map(|_| index)));
+        let lower = path.to_ascii_lowercase();
+        let candidates = self.index.candidates(&lower, std::iter::empty::<(&str, _)>());
+        let matching = candidates
+            .into_iter()
+            .filter(|&it| self.patterns[it as usize].captures(&lower).is_some());
+        rules.extend(matching.map(|number| self.globs.len() + number as usize));
         rules
     }
 

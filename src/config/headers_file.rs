@@ -28,7 +28,7 @@ impl HeadersFile {
         while let Some((origin, first)) = lines.peek().cloned() {
             // Headers before any path count as under an empty one, so that a password there guards everything.
             let path = lines.next_if(|_| is_path(first)).map_or("", |_| first);
-            let path = path.split_whitespace().next().unwrap_or_default();
+            let path = without_comment(path);
             let mut headers = Vec::new();
             while let Some((origin, line)) = lines.next_if(|(_, line)| !is_path(line)) {
                 let outcome = match line.split_at_checked("Basic-Auth".len()) {
@@ -53,7 +53,10 @@ impl HeadersFile {
     /// `credentials` are words of the form `name:password`.
     fn guard(&mut self, path: &str, credentials: &str) -> Parsed<()> {
         let prefix = Pattern::lenient_prefix(path).to_ascii_lowercase();
-        let pairs = Vec::from_iter(credentials.split_whitespace().map(|it| it.split_once(':')));
+        let pair = |word| {
+            str::split_once(word, ':').filter(|(name, it)| !name.is_empty() && !it.is_empty())
+        };
+        let pairs = Vec::from_iter(without_comment(credentials).split_whitespace().map(pair));
         let login = Login::of_passwords(pairs.iter().flatten().copied());
         let is_repeated = self.logins.get(&prefix).is_some_and(|it| it.users != login.users);
         self.logins
@@ -71,6 +74,12 @@ impl HeadersFile {
             Ok(())
         }
     }
+}
+
+fn without_comment(text: &str) -> &str {
+    let comment =
+        text.match_indices('#').find(|(at, _)| text[..*at].ends_with(char::is_whitespace));
+    text[..comment.map_or(text.len(), |(at, _)| at)].trim_end()
 }
 
 /// Netlify wants a slash first. A path that lacks one must still end the block above it.

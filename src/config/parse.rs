@@ -215,8 +215,13 @@ pub(super) fn file_name(value: &Value) -> Parsed<String> {
 }
 
 pub(super) fn user(value: &Value) -> Parsed<String> {
-    if value.text.is_empty() || value.text.contains(|c: char| c == ':' || c.is_control()) {
-        return Err("use the name of a user, such as www-data".into());
+    let is_number = |text: &str| text.parse::<u32>().is_ok_and(|it| it != u32::MAX);
+    let is_valid = match value.text.split_once(':') {
+        Some((id, group)) => is_number(id) && is_number(group),
+        None => !value.text.is_empty() && !value.text.contains(char::is_control),
+    };
+    if !is_valid {
+        return Err("use the name of a user, such as www-data, or numbers, such as 33:33".into());
     }
     Ok(value.text.clone())
 }

@@ -52,10 +52,21 @@ impl Pattern {
         Ok((Self { parts, syntax }, names))
     }
 
+    pub fn has_wildcard(&self) -> bool {
+        self.parts.len() > 1
+    }
+
+    /// Whether it cannot tell two paths apart.
+    pub fn equates(&self, a: &[u8], b: &[u8]) -> bool {
+        a == b
+            || self.syntax == Syntax::Netlify
+                && (a.strip_suffix(b"/") == Some(b) || b.strip_suffix(b"/") == Some(a))
+    }
+
     /// The whole segments that every match starts with. Each may be a [`PLACEHOLDER`].
     pub fn leading_segments(&self) -> impl Iterator<Item = &[u8]> {
         let mut segments = self.parts[0].split(|&byte| byte == b'/');
-        if self.parts.len() > 1 {
+        if self.has_wildcard() {
             segments.next_back();
         }
         segments.filter(|segment| !segment.is_empty())

@@ -1,8 +1,6 @@
 //! One redirect or rewrite, from the config file or from `_redirects`. What it captures can change neither the host of
 //! the target nor the framing of the response.
 
-use std::borrow::Cow;
-
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 
 use super::document::expect_keys;
@@ -19,6 +17,9 @@ const FORCE: Key<bool> = Key::new("force", parse::switch);
 
 /// The target is a URL already; only what no URL may hold is encoded.
 const IN_TARGET: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'\\');
+
+/// Each may be as long as a request's target.
+const MAX_CAPTURES: usize = 16;
 
 /// What a rule does with its target.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -60,7 +61,7 @@ pub struct Redirect {
     /// Whether it is for HTTPS, and for which host.
     pub(super) server: Option<(bool, String)>,
     /// The parameters that the query must have. One without a value is captured, after the path's captures.
-    pub(super) query: Vec<(String, Option<String>)>,
+    pub(super) query: Vec<(Vec<u8>, Option<Vec<u8>>)>,
     pub(super) to: Vec<Piece>,
     /// What it does.
     pub effect: Effect,
@@ -122,6 +123,14 @@ impl Redirect {
         self.query.is_empty()
     }
 
+    pub(super) fn has_conditions(&self) -> bool {
+        self.server.is_some() || !self.query.is_empty()
+    }
+
+    pub(super) fn is_forced_refusal(&self) -> bool {
+        self.is_forced && matches!(self.effect, Effect::Refuse(_))
+    }
+
     /// The target, if this rule matches.
     pub(super) fn apply(&self, path: &[u8], context: Context<'_>) -> Option<String> {
         let is_for = |(is_https, host): &(bool, String)| {
@@ -132,8 +141,8 @@ impl Redirect {
         }
         let mut captures = self.from.captures(path)?;
         for (name, wanted) in &self.query {
-            match (parameter(context.query, name)?, wanted) {
-                (value, Some(wanted)) if value == wanted.as_bytes() => {}
+            match (parameters(context.query).find(|(it, _)| it == name)?.1, wanted) {
+                (value, Some(wanted)) if value == *wanted => {}
                 // Unlike a path, a query could lead out of the directory that the rule names.
                 (value, None) if !value.split(|&byte| byte == b'/').any(|it| it == b"..") => {
                     captures.push(value)
@@ -156,11 +165,11 @@ impl Redirect {
     }
 }
 
-/// The first value of a parameter, decoded as a form's.
-fn parameter(query: &str, name: &str) -> Option<Vec<u8>> {
-    let mut pairs = query.split('&').map(|pair| pair.split_once('=').unwrap_or((pair, "")));
-    let (_, value) = pairs.find(|(it, _)| Cow::from(percent_decode_str(it)) == name.as_bytes())?;
-    Some(percent_decode_str(&value.replace('+', " ")).collect())
+/// Names and values, decoded as a form's.
+pub(super) fn parameters(query: &str) -> impl Iterator<Item = (Vec<u8>, Vec<u8>)> + Clone {
+    let decode = |text: &str| percent_decode_str(&text.replace('+', " ")).collect();
+    let pairs = query.split_terminator('&').map(|pair| pair.split_once('=').unwrap_or((pair, "")));
+    pairs.map(move |(name, value)| (decode(name), decode(value)))
 }
 
 /// Splits a target. `reference` says whether a text starts by naming a capture: which one, and in how many bytes.
@@ -185,6 +194,9 @@ pub(super) fn pieces(
         match reference(&encoded[at..])? {
             Some(_) if at < origin_length => {
                 return Err("a visitor could choose the host; put a / after it".into());
+            }
+            Some(_) if pieces.len() == 2 * MAX_CAPTURES => {
+                return Err(format!("a target may use captures {MAX_CAPTURES} times"));
             }
             Some((index, length)) => {
                 pieces.extend([Piece::Text(encoded[start..at].into()), Piece::Capture(index)]);

@@ -1,7 +1,7 @@
 //! Netlify's `_redirects`: on each line a path, query parameters, a target, a status and conditions.
 
 use super::pattern::{Pattern, Syntax};
-use super::redirect::{Effect, Redirect, pieces};
+use super::redirect::{Effect, Redirect, parameters, pieces};
 use super::table::{Origin, Parsed};
 use crate::error::Error;
 use crate::http::{StatusCode, target};
@@ -18,7 +18,7 @@ pub(super) struct RedirectsFile {
 /// The words of one line.
 struct Line<'a> {
     server: Option<(bool, String)>,
-    from: &'a str,
+    from: String,
     query: &'a [&'a str],
     to: Option<&'a str>,
     status: &'a str,
@@ -33,11 +33,13 @@ impl RedirectsFile {
             let words =
                 Vec::from_iter(text.split_whitespace().take_while(|it| !it.starts_with('#')));
             let line = Line::new(&words);
-            let is_role = |word: &&str| word.to_ascii_lowercase().starts_with("role=");
+            let is_role = |word: &&str| {
+                word.split('=').next().is_some_and(|it| it.eq_ignore_ascii_case("role"))
+            };
             // Of a line that is misspelt, even what looks like a parameter may be meant as a condition.
             let outcome =
                 if line.conditions.iter().chain(line.to.map_or(line.query, |_| &[])).any(is_role) {
-                    let prefix = Pattern::lenient_prefix(line.from);
+                    let prefix = Pattern::lenient_prefix(&line.from);
                     let problem = format!("there are no roles here, so {prefix}/ gets 403");
                     file.closed.push(prefix);
                     Err(problem)
@@ -52,12 +54,13 @@ impl RedirectsFile {
     /// Adds what can be kept of the line. The error says why that is not all, and what happens in its place.
     fn add(&mut self, line: &Line<'_>, origin: &Origin) -> Parsed<()> {
         let skipped = |cause: String| format!("skipped: {cause}");
-        let (from, mut names) = Pattern::parse(line.from, Syntax::Netlify).map_err(skipped)?;
+        let (from, mut names) = Pattern::parse(&line.from, Syntax::Netlify).map_err(skipped)?;
         let effect = Effect::of_status(line.status).map_err(skipped)?;
         let mut query = Vec::new();
         for (name, value) in line.query.iter().filter_map(|pair| pair.split_once('=')) {
             names.extend(value.strip_prefix(':'));
-            query.push((name.to_owned(), (!value.starts_with(':')).then(|| value.to_owned())));
+            let decoded = parameters(&format!("{name}={value}")).next().unwrap_or_default();
+            query.push((decoded.0, (!value.starts_with(':')).then_some(decoded.1)));
         }
         let named = |rest: &str| {
             let Some(rest) = rest.strip_prefix(':') else { return Ok(None) };
@@ -122,7 +125,11 @@ impl<'a> Line<'a> {
         };
         let to = take_if(&is_target).copied();
         let status = take_if(&|word| !word.contains('=')).copied().unwrap_or("301");
-        let (is_forced, status) = (status.ends_with('!'), status.trim_end_matches('!'));
+        let is_forced = status.ends_with('!') || take_if(&|word| word == "!").is_some();
+        // Words that are no parameters are the rest of a path that has spaces.
+        let is_in_path = |word: &&&str| !word.contains('=') && (to.is_some() || word.contains('*'));
+        let (spaced, query) = query.split_at(query.iter().take_while(is_in_path).count());
+        let (from, status) = ([&[from], spaced].concat().join(" "), status.trim_end_matches('!'));
         Self { server, from, query, to, status, is_forced, conditions: rest }
     }
 }

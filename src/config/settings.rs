@@ -211,7 +211,7 @@ settings! {
             parse::log_level;
         /// Serve /healthz, /readyz, /metrics and a status page on this private address
         ADMIN: Option<Address> = Server One("admin", "ADDR") or "off", address::plain;
-        /// Become this user once the sockets are bound
+        /// Become this user, or UID:GID, once the sockets are bound
         USER: String = Server One("user", "NAME"), parse::user;
         /// The permissions of Unix sockets, such as 660; by default the umask decides
         SOCKET_MODE: u32 = Server One("socket-mode", "MODE"), parse::mode;

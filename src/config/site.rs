@@ -32,9 +32,6 @@ pub const RULES_FILES: [&str; 2] = ["_redirects", "_headers"];
 /// The length of each. Tens of thousands of rules fit.
 pub const MAX_RULES_FILE: u64 = 4 << 20;
 
-/// The page for 404, unless another is configured. A directory may have its own.
-pub const NOT_FOUND_PAGE: &str = "/404.html";
-
 const PREFIX: Key<String> = Key::new("prefix", parse::url_prefix);
 
 /// What is served for a set of host names.
@@ -135,9 +132,14 @@ impl Site {
         rules.into_iter().flat_map(|rule| self.header_rules.set_by(rule))
     }
 
+    /// Whether some files are for no client at all.
+    pub fn withholds_files(&self) -> bool {
+        !self.hidden.is_empty() || self.redirects.has_forced_refusal()
+    }
+
     /// Whether anything is guarded or hidden, and so must be known by every path that leads to it.
     pub fn has_guards(&self) -> bool {
-        !self.realms.is_empty() || !self.hidden.is_empty()
+        !self.realms.is_empty() || self.withholds_files()
     }
 
     /// Whether any configured header has this name.
@@ -247,7 +249,7 @@ fn mounts(site: &Layers, own: &Table) -> Result<Vec<Mount>, Error> {
 }
 
 fn error_pages(own: &Table) -> Result<Vec<(u16, String)>, Error> {
-    let mut pages = vec![(404, NOT_FOUND_PAGE.to_owned())];
+    let mut pages = Vec::<(u16, String)>::new();
     for entry in own.map("error-pages")? {
         let Ok(status @ 400..=599) = entry.name.parse() else {
             let error =

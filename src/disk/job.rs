@@ -9,7 +9,8 @@ use bytes::Bytes;
 use super::entry::{self, Archive, Chunk, Lookup, Purpose, Roots, Storage};
 use super::sched::{Class, Deferred, IoPermit, Waiting};
 use super::{proof, transfer};
-use crate::cache::entry::{Answer, Resolution};
+use crate::cache::entry::{Answer, Entry, Resolution};
+use crate::cache::extent::{Extent, ExtentId};
 use crate::cache::key::Kind;
 use crate::cache::open_file::{Digests, Handle, OpenFile};
 use crate::clock::Moment;
@@ -28,6 +29,8 @@ pub enum Job {
     Read(transfer::Read),
     /// Makes about this many more bytes of an archive. Only one task at a time has it.
     Archive(Arc<Mutex<Archive>>, usize),
+    /// Reads it for the cache.
+    Extent(Extent),
     Close(Option<Handle>),
     CheckRoots(Arc<Roots>),
     /// Lets go of old directories. The worker then looks for deferred tasks, as after any job.
@@ -41,6 +44,7 @@ pub enum Output {
     Sent(transfer::Sent),
     Read(Vec<Bytes>),
     Chunk(Chunk),
+    Extent(ExtentId, Arc<Entry>),
     /// The job failed, or has nothing to report.
     Nothing,
 }
@@ -60,7 +64,7 @@ impl Job {
             {
                 Class::LongDigest
             }
-            Self::Digest(..) | Self::Send(_) | Self::Read(_) => Class::Transfer,
+            Self::Digest(..) | Self::Send(_) | Self::Read(_) | Self::Extent(_) => Class::Transfer,
             Self::Archive(..) => Class::Listing,
             Self::Close(_) | Self::CheckRoots(_) | Self::Sweep => Class::Revalidation,
         }
@@ -100,6 +104,12 @@ impl Job {
             Self::Archive(archive, limit) => {
                 let mut archive = archive.lock().expect("a panic ends its response");
                 archive.next_chunk(*limit, storage, permit)?.map_or(Output::Nothing, Output::Chunk)
+            }
+            Self::Extent(extent) => {
+                permit.enter(&extent.file.handle().path)?;
+                let id = ExtentId::new(&extent.file, extent.number);
+                entry::extent::read(extent, storage)
+                    .map_or(Output::Nothing, |it| Output::Extent(id, it))
             }
             Self::CheckRoots(roots) => roots.check(storage, permit).map(|()| Output::Nothing)?,
             Self::Close(handle) => {

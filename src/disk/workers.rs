@@ -4,7 +4,7 @@ use std::any::Any;
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -28,6 +28,7 @@ pub struct Workers {
     pub roots: Arc<Roots>,
     storage: Storage,
     is_sweeping: AtomicBool,
+    closed_files: AtomicU64,
 }
 
 impl Workers {
@@ -38,9 +39,9 @@ impl Workers {
         let workers = Arc::new_cyclic(|workers: &Weak<Self>| {
             let workers = workers.clone();
             let close = Arc::new(move |handle| {
-                workers
-                    .upgrade()
-                    .inspect(|it| it.post([Task::new(Job::Close(Some(handle)), None)]));
+                let Some(workers) = workers.upgrade() else { return };
+                workers.closed_files.fetch_add(1, Ordering::Relaxed);
+                workers.post([Task::new(Job::Close(Some(handle)), None)]);
             });
             Self {
                 pool,
@@ -49,6 +50,7 @@ impl Workers {
                 roots: Arc::default(),
                 storage: Storage::new(cores, descriptor_limit, close),
                 is_sweeping: AtomicBool::new(false),
+                closed_files: AtomicU64::new(0),
             }
         });
         workers.track_secrets(config.secrets());
@@ -105,6 +107,10 @@ impl Workers {
     /// How often a task has lacked memory or a descriptor that a stalled client may hold.
     pub fn shortages(&self) -> u64 {
         crate::memory::shortages() + self.storage.descriptor_shortages.load(Ordering::Relaxed)
+    }
+
+    pub fn closed_files(&self) -> u64 {
+        self.closed_files.load(Ordering::Relaxed)
     }
 
     /// For a loop that lacks a descriptor itself.

@@ -48,6 +48,15 @@ fn copy_suffix(site: &config::Site, realm: &Realm, path: &[u8]) -> Option<usize>
     (!added.is_empty() && suffixes(site).any(is_suffix)).then_some(added.len())
 }
 
+/// Whether a forced rule refuses the file at `path`, there or at a URL that has the same content.
+pub fn is_refused(site: &config::Site, path: &[u8]) -> bool {
+    suffixes(site).any(|(page, encoding)| {
+        let url =
+            path.strip_suffix(encoding.as_bytes()).and_then(|it| it.strip_suffix(page.as_bytes()));
+        url.is_some_and(|url| site.redirects.refuses(url))
+    })
+}
+
 /// What a file's name may add to the URL that it is served at: a page's extension, then an encoding's.
 pub fn suffixes(site: &config::Site) -> impl Iterator<Item = (&'static str, &'static str)> {
     let encodings = || [""].into_iter().chain(Encoding::ALL.map(Encoding::suffix));

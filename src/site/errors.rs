@@ -6,11 +6,14 @@ use super::deciding::{AnswerSource, Deciding, ErrorPage, Query, Refusal, Stop};
 use super::response::Response;
 use crate::cache::entry::{Found, Resolution};
 use crate::cache::key::{KeyRef, Kind};
-use crate::config::{self, NOT_FOUND_PAGE};
+use crate::config;
 use crate::http::StatusCode;
 use crate::http::encoding::Accepted;
 use crate::http::fields::Lines;
 use crate::http::target::{self, CleanPath};
+
+/// Unless another page is configured. Any directory may have its own.
+const NOT_FOUND_PAGE: &str = "/404.html";
 
 #[derive(Template)]
 #[template(path = "error.html", config = "src/site/askama.toml")]
@@ -44,7 +47,9 @@ fn describe(status: StatusCode) -> (&'static str, &'static str) {
     const CHECK: &str =
         "Check the address for a typing mistake, or look for it from the home page.";
     match status.as_u16() {
-        400 => ("The server cannot read this request.", "Check the address for a stray percent sign."),
+        400 => {
+            ("The server cannot read this request.", "Check the address for a stray percent sign.")
+        }
         401 => ("This page needs a name and a password.", "Reload the page to enter them again."),
         403 | 451 => ("You may not see this page.", ASK),
         404 => ("There is nothing at this address.", CHECK),
@@ -73,17 +78,24 @@ impl<K: AnswerSource> Deciding<'_, K> {
         let configured = pages.iter().find(|(code, _)| *code == refusal.status.as_u16());
         let configured = configured.map(|(_, path)| path.as_str());
         let particular = match &refusal.page {
-            ErrorPage::Named(link) => Vec::from_iter(
-                CleanPath::of_link(link).filter(|it| self.site.hides(it.as_bytes()).is_none()),
-            ),
-            ErrorPage::Nearest(directory) if configured == Some(NOT_FOUND_PAGE) => {
+            ErrorPage::Named(link) => {
+                let page =
+                    CleanPath::of_link(link).filter(|it| self.site.hides(it.as_bytes()).is_none());
+                let index = page
+                    .as_ref()
+                    .and_then(|it| CleanPath::of_decoded(&[it.as_bytes(), b"/"].concat()));
+                page.into_iter().chain(index).collect()
+            }
+            ErrorPage::Nearest(directory) if configured.is_none() => {
                 let ends = memchr::memrchr_iter(b'/', directory).filter(|&slash| slash > 0);
                 let page = |end| [&directory[..end], NOT_FOUND_PAGE.as_bytes()].concat();
                 ends.filter_map(|end| CleanPath::of_decoded(&page(end))).collect()
             }
             _ => Vec::new(),
         };
-        for path in particular.into_iter().chain(configured.and_then(CleanPath::parse)) {
+        let usual =
+            configured.or((refusal.status == StatusCode::NOT_FOUND).then_some(NOT_FOUND_PAGE));
+        for path in particular.into_iter().chain(usual.and_then(CleanPath::parse)) {
             match self.error_page(refusal, &path) {
                 Ok(Some(response)) => return Ok(response),
                 // These two say that the workers cannot be waited for.

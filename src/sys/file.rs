@@ -12,7 +12,7 @@ use rustix::io::{Errno, retry_on_intr};
 const READ: OFlags = OFlags::NONBLOCK.union(OFlags::NOCTTY).union(OFlags::CLOEXEC);
 const DIRECTORY: OFlags = OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
 
-/// Opens an absolute path for reading; fails with `ELOOP` if any part of it is a link. Never waits for a FIFO's writer.
+/// Opens an absolute path for reading; fails if any part of it is a link, with `ELOOP` if that is the last. Never waits for a FIFO's writer.
 pub fn open_without_links(path: &Path) -> io::Result<OwnedFd> {
     open_at_once(path, READ)
 }

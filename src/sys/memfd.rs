@@ -1,10 +1,13 @@
 //! A sealed memory file (memfd_create(2)).
 
+#![allow(clippy::disallowed_types, reason = "it is memory, and never waits for storage")]
+
+use std::fs::File;
+use std::io::Write;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::{io, ptr};
 
 use rustix::fs::{self, MemfdFlags, SealFlags};
-use rustix::io::retry_on_intr;
 use rustix::mm::{self, MapFlags, ProtFlags};
 
 /// An immutable copy of some bytes that can be both read as memory and passed to `sendfile`.
@@ -19,15 +22,13 @@ impl Memfd {
     pub fn new(bytes: &[u8]) -> io::Result<Self> {
         let fd =
             fs::memfd_create("pooled-static", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
-        let (mut rest, len) = (bytes, bytes.len());
-        while !rest.is_empty() {
-            rest = &rest[retry_on_intr(|| rustix::io::write(&fd, rest))?..];
-        }
+        let (mut fd, len) = (File::from(fd), bytes.len());
+        fd.write_all(bytes)?;
         fs::fcntl_add_seals(&fd, SealFlags::WRITE | SealFlags::SHRINK | SealFlags::GROW)?;
         // SAFETY: the kernel picks the address, so no existing mapping is replaced.
         let address =
             unsafe { mm::mmap(ptr::null_mut(), len, ProtFlags::READ, MapFlags::PRIVATE, &fd, 0) }?;
-        Ok(Self { fd, address: address.expose_provenance(), len })
+        Ok(Self { fd: fd.into(), address: address.expose_provenance(), len })
     }
 
     pub fn bytes(&self) -> &[u8] {

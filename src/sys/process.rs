@@ -42,13 +42,42 @@ pub fn trim_allocator() {
     };
 }
 
+/// Confines look-ups of users and hosts to what a static glibc has built in. Any other module that nsswitch.conf names
+/// is a shared library, and loading one crashes.
+#[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+pub fn confine_name_services() {
+    unsafe extern "C" {
+        /// From <nss.h>.
+        fn __nss_configure_lookup(
+            database: *const libc::c_char,
+            services: *const libc::c_char,
+        ) -> libc::c_int;
+    }
+    for (database, services) in [
+        (c"passwd", c"files"),
+        (c"group", c"files"),
+        (c"initgroups", c"files"),
+        (c"hosts", c"files dns"),
+    ] {
+        // SAFETY: both are C strings that are never freed.
+        unsafe { __nss_configure_lookup(database.as_ptr(), services.as_ptr()) };
+    }
+}
+
 pub struct User {
-    pub name: CString,
+    /// `None` if it was given by its numbers, and so has no other groups.
+    pub name: Option<CString>,
     pub id: libc::uid_t,
     pub group: libc::gid_t,
 }
 
+/// By name, or as `UID:GID`, which needs no user database.
 pub fn find_user(name: &str) -> io::Result<User> {
+    if let Some((Ok(id), Ok(group))) =
+        name.split_once(':').map(|(id, group)| (id.parse(), group.parse()))
+    {
+        return Ok(User { name: None, id, group });
+    }
     let name = CString::new(name)?;
     let (mut entry, mut strings, mut found) =
         (MaybeUninit::uninit(), vec![0; 16 << 10], ptr::null_mut());
@@ -64,7 +93,7 @@ pub fn find_user(name: &str) -> io::Result<User> {
     };
     // SAFETY: `found` is null or points at `entry`, which the call has filled.
     match unsafe { found.as_ref() } {
-        Some(entry) => Ok(User { name, id: entry.pw_uid, group: entry.pw_gid }),
+        Some(entry) => Ok(User { name: Some(name), id: entry.pw_uid, group: entry.pw_gid }),
         None if code == 0 => Err(io::Error::other("no such user")),
         None => Err(io::Error::from_raw_os_error(code)),
     }
@@ -76,11 +105,13 @@ pub fn become_user(user: &User) -> io::Result<()> {
     {
         return Ok(());
     }
-    // SAFETY: `name` is a C string that outlives the call, and the others take no pointer.
+    // SAFETY: `name` is a C string that outlives the call, and no other pointer is read.
     let has_become = unsafe {
-        libc::initgroups(user.name.as_ptr(), user.group) == 0
-            && libc::setgid(user.group) == 0
-            && libc::setuid(user.id) == 0
+        let groups = match &user.name {
+            Some(name) => libc::initgroups(name.as_ptr(), user.group),
+            None => libc::setgroups(0, ptr::null()),
+        };
+        groups == 0 && libc::setgid(user.group) == 0 && libc::setuid(user.id) == 0
     };
     if has_become { Ok(()) } else { Err(io::Error::last_os_error()) }
 }

@@ -147,7 +147,8 @@ fn a_refused_name_holds_up_no_other_shows_its_reason_and_waits_across_a_restart(
         .config("[[site]]\nhosts = ['blocked.test']\nroot = 'root'\nacme = true");
     let mut server = setup.start();
     let line = server.wait_for_line("cannot get a certificate for blocked.test");
-    assert!(line.contains("rejectedIdentifier") && line.contains("trying again in 1m"), "{line}");
+    assert!(line.contains("rejectedIdentifier") && line.contains("trying again in"), "{line}");
+    assert!(line.contains("again in 2m") || line.ends_with("again in 3m"), "{line}");
     certificate_of(&server);
     server.stop();
 

@@ -112,6 +112,6 @@ fn check_refuses_what_no_public_authority_certifies_and_writes_nothing() {
 #[ignore = "needs root and unshare"]
 fn without_listen_it_takes_443_and_80_on_all_interfaces() {
     let server = with_sample().without("--listen").prefix(["unshare", "--net"]).start();
-    server.wait_for_line("listening on https://0.0.0.0:443/");
-    server.wait_for_line("redirecting on http://0.0.0.0:80/");
+    server.wait_for_line("listening on https://127.0.0.1:443/ and every other interface");
+    server.wait_for_line("redirecting on http://127.0.0.1:80/ and every other interface");
 }

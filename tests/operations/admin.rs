@@ -234,7 +234,7 @@ fn bytes_count_as_they_are_sent_and_each_request_is_one_hit_or_miss() {
 #[test]
 #[ignore = "needs Chromium"]
 fn status_page_shows_client_errors_a_restart_and_a_missing_root() {
-    let admin = spare_address().to_string();
+    let admin = crate::kit::pebble::fixed_address().to_string();
     let setup = Setup::new().args(["--admin", &admin]);
     let (mut server, mut browser) = (setup.start(), Browser::start());
     let figure = |id| format!("parseFloat(document.querySelector('#{id}').textContent)");

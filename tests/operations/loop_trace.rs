@@ -14,7 +14,7 @@ use crate::support::{KIB, Process, Protocol, Request, Server, Setup, noise};
 /// Calls that take no path. Whether they are allowed depends on their descriptors.
 const DESCRIPTOR_CALLS: &str = "accept4 close dup epoll_ctl epoll_pwait epoll_pwait2 epoll_wait \
     fcntl getpeername getsockname getsockopt inotify_rm_watch ioctl memfd_create mmap poll ppoll \
-    pread64 read readv recvfrom recvmsg sendfile sendmsg sendto setsockopt shutdown \
+    pread64 read readv recvfrom recvmmsg recvmsg sendfile sendmsg sendto setsockopt shutdown \
     timerfd_settime write writev";
 
 const MEMORY_DESCRIPTORS: [&str; 4] = ["socket:", "pipe:", "anon_inode:", "/memfd:"];

@@ -39,6 +39,7 @@ mod loop_trace;
 mod loops;
 mod manuals;
 mod memory;
+mod packages;
 mod pool_flow;
 mod proxies;
 mod real_clients;

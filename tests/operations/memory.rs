@@ -97,7 +97,8 @@ fn listing(number: usize) -> Request {
 
 #[track_caller]
 fn assert_lists(reply: &Reply, entries: usize) {
-    assert_eq!(memchr::memmem::find_iter(&reply.body, b"\"./a-file").count(), entries);
+    let start = if reply.body.starts_with(b"[") { "\"./a-file" } else { "href=\"a-file" };
+    assert_eq!(memchr::memmem::find_iter(&reply.body, start).count(), entries);
 }
 
 /// A preface with open windows, and a request for each target.

@@ -1,4 +1,5 @@
-//! Mixed load while files change and clients reset. `SOAK_SECONDS` sets the length.
+//! Mixed load under a memory limit, while files change, releases and certificates are replaced, the configuration is
+//! reloaded and clients reset. `SOAK_SECONDS` sets the length.
 
 use std::io::{self, Read};
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -7,7 +8,7 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 
 use crate::kit::{Usage, ask, during, reset};
-use crate::support::{Client, KIB, MIB, Protocol, Request, Server, Setup};
+use crate::support::{Client, KIB, MIB, Protocol, Request, Server, Setup, tls};
 
 const FILES: usize = 24;
 const CACHE_SIZE: usize = 8 * MIB;
@@ -26,7 +27,28 @@ fn content(file: usize, version: usize) -> Vec<u8> {
 /// The latest version of each file whose writing has returned.
 type Versions = [AtomicUsize; FILES];
 
+/// Swaps the root's link to a new directory with the same files, and removes the old one.
+fn deploy(server: &Server, release: &str) {
+    let old = std::fs::read_link(server.root.path()).unwrap();
+    for name in (0..FILES).map(name) {
+        server.home.hard_link(format!("{release}/{name}"), old.join(name));
+    }
+    server.home.link("root", release).remove(old);
+}
+
 fn change(server: &Server, versions: &Versions, random: &mut Rng) {
+    match random.u8(..100) {
+        0 => server.signal("HUP"),
+        1 => {
+            let identity = tls::Identity::new(&["localhost", "127.0.0.1"]);
+            server
+                .home
+                .replace("key.pem", identity.key_pem)
+                .replace("cert.pem", identity.certificate_pem);
+        }
+        2..=4 => deploy(server, &format!("release-{}", random.u64(..))),
+        _ => {}
+    }
     let file = random.usize(..FILES);
     let version = versions[file].load(Ordering::SeqCst) + random.usize(1..=SIZES.len());
     if random.u8(..4) == 0 {
@@ -70,6 +92,8 @@ fn abort(server: &Server, random: &mut Rng) {
 fn every_response_is_one_whole_version_and_nothing_leaks() {
     let seconds = std::env::var("SOAK_SECONDS").map_or(5, |text| text.parse().unwrap());
     let setup = Setup::new().tls().args(["--workers", "8", "--compress", "on"]);
+    setup.home.rename("root", "release").link("root", "release");
+    let setup = setup.prefix(["sh", "-c", r#"ulimit -d 200000 && exec "$@""#, "sh"]);
     let server = setup.args(["--cache-size", &CACHE_SIZE.to_string()]).start();
     let usage = Usage::of(&server);
     let (descriptors, memory) = (usage.descriptors(), usage.memory());
@@ -93,7 +117,7 @@ fn every_response_is_one_whole_version_and_nothing_leaks() {
             }
         }
     };
-    during(6, act, || {
+    during(2 + Protocol::ALL.len(), act, || {
         let start = Instant::now();
         for _ in 0..10 {
             std::thread::sleep(Duration::from_secs(seconds) / 10);

@@ -178,6 +178,6 @@ fn listing_is_never_shortened_by_an_error() {
         server.get(&format!("/nfs/{directory}/")).has_status_in(SERVER_ERRORS);
         storage.heal();
         let page = server.get(&format!("/nfs/{directory}/")).has_status(200).text();
-        assert!(page.contains("\"./c\"") && page.contains("\"./d\""), "{page}");
+        assert!(page.contains("\"c\"") && page.contains("\"d\""), "{page}");
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::faulty_fs::Call;
 use crate::kit::{Mounted, failing_call, mount};
 use crate::support::{
-    KIB, MIB, Mapping, Protocol, Reply, Request, Server, Setup, letters, script, wait_until,
+    KIB, MIB, Mapping, Protocol, Reply, Request, Server, Setup, is_cut, letters, script, wait_until,
 };
 
 /// The second that an entry may be behind, and a little for the clock.
@@ -94,18 +94,22 @@ fn second_write_in_one_tick_of_a_coarse_clock_shows() {
         storage.coarsen_clock();
         let server = setup.start();
         let request = Request::get("/fat/a.js").header("Accept-Encoding", coding);
-        let fetch = || server.client(Protocol::Http1).send(&request);
+        // A large file that is sent from disk is cut if it has been rewritten since its last check.
+        let fetch = || match server.client(Protocol::Http1).try_send(&request) {
+            Err(error) if size > MIB && is_cut(&error) => Vec::new(),
+            reply => reply.unwrap().has_status(200).decoded(),
+        };
         let modified = || setup.root.join("fat/a.js").metadata().unwrap().modified().unwrap();
         let (old, new) = (script(1, size), script(2, size));
         wait_until("two writes to fall in one tick", || {
             storage.put("a.js", old.clone());
             let first = modified();
-            let is_cached = (0..3).all(|_| fetch().has_status(200).decoded() == old);
+            let is_cached = (0..3).all(|_| fetch() == old);
             server.wait_until_idle();
             storage.put("a.js", new.clone());
             is_cached && modified() == first
         });
-        wait_until(&format!("the second write of {size} bytes"), || fetch().decoded() == new);
+        wait_until(&format!("the second write of {size} bytes"), || fetch() == new);
     }
 }
 

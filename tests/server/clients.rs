@@ -264,7 +264,7 @@ fn fsspec_wget_and_rclone_see_exactly_the_files_of_a_listed_tree() {
     let server = logged(setup.file("x/beside", "").args(["--listing"]));
     let (url, home) = (server.url("/x/data/"), &server.home);
 
-    succeed(home, &format!("wget -r -np -nH -q -e robots=off -R index.html -P mirror {url}"));
+    succeed(home, &format!("wget -r -np -nH -q -e robots=off -R index.html* -P mirror {url}"));
     assert_eq!(compare(&home.join("mirror/x/data"), &server.root.join("x/data")), files.len());
     wait_until("the log", || server.stdout().lines().count() >= files.len() + 4);
     assert_eq!(

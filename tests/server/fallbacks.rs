@@ -220,4 +220,6 @@ fn the_nearest_404_page_answers() {
             way.get("/fr/a/x/y/z").has_body("a");
         },
     );
+    let setup = crate::support::Setup::new().file("404.html", "root").file("fr/404.html", "fr");
+    setup.config("error-pages = { 404 = '/404.html' }").start().get("/fr/none").has_body("root");
 }

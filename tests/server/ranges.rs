@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::FileExt;
 
-use crate::support::{KIB, MIB, Reply, Request, noise};
+use crate::support::{KIB, MIB, Protocol, Reply, Request, Setup, noise, wait_until};
 use crate::ways::{MODIFIED, SIZES, TEN, Way, defaults, every_way};
 
 #[track_caller]
@@ -255,4 +255,35 @@ fn a_file_over_4_gib_has_the_right_length_and_ranges() {
                 .has_body(body);
         }
     });
+}
+
+#[test]
+fn hot_ranges_of_a_large_file_come_from_the_cache_until_it_changes() {
+    const LENGTH: usize = 3 * MIB + 11;
+    let setup = Setup::new().tls().admin().file("tiles", noise(1, LENGTH));
+    // Only a file that has settled is cached so.
+    std::thread::sleep(std::time::Duration::from_secs(41));
+    let server = setup.start();
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut check = |content: &[u8], count| {
+        for protocol in Protocol::ALL {
+            let mut client = server.client(protocol);
+            for _ in 0..count {
+                let start = random.usize(LENGTH - MIB..LENGTH);
+                let end = random.usize(start..LENGTH.min(start + MIB / 2));
+                let request =
+                    Request::get("/tiles").header("Range", &format!("bytes={start}-{end}"));
+                client.send(&request).has_status(206).has_body(&content[start..=end]);
+            }
+        }
+    };
+    check(&noise(1, LENGTH), 100);
+    let tasks = server.metric("tasks_total");
+    check(&noise(1, LENGTH), 20);
+    assert!(
+        server.metric("tasks_total") - tasks < 20.0 && server.metric("cache_bytes") > MIB as f64
+    );
+    server.root.edit("tiles").write_all_at(&noise(2, LENGTH), 0).unwrap();
+    check(&noise(2, LENGTH), 5);
+    wait_until("the extents to go", || server.metric("cache_bytes") < 100_000.0);
 }

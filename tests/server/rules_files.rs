@@ -2,6 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use crate::archives::unzip;
 use crate::support::{Protocol, Request, Setup};
 use crate::ways::{TEN, every_way};
 
@@ -216,4 +217,69 @@ fn files_as_people_save_them_work_like_clean_ones() {
         server.client(Protocol::Http1).send(&Request::get("/c").login("a:b")).has_status(200);
         assert!(!server.stderr().contains("warn"));
     }
+}
+
+#[test]
+fn a_forced_refusal_covers_every_way_to_its_file_but_a_rewrite() {
+    let rules = "/a.html /x 404!\n/b /x 404!\n/c/index.html /x 404!\n/d.json /x 404!\n/e/* /bye 410!\n/via/* /e/:splat 200\n\
+                 /members/* /login 302!\nhttps://blog.test/* /blog/:splat 200!";
+    every_way(
+        |setup| with(rules, "")(setup).args(["--listing"]),
+        |way| {
+            for name in ["a.html", "b.html", "c/index.html", "d.json.gz", "e/f", "members/acme/f"] {
+                way.root.write(name, "withheld");
+            }
+            way.root.write("bye/index.html", "bye").link("link", "e").link("c/up", "..");
+            for target in ["/a", "/b.html", "/d.json.gz", "/link/f"] {
+                way.get(target).has_status(404);
+            }
+            assert!(
+                !way.get("/c/").text().contains("withheld")
+                    && way.get("/link/").text().contains("0 entries")
+            );
+            way.get("/e/f").has_status(410).has_body("bye");
+            way.get("/via/f").serves("withheld");
+            let mut archived = |target| {
+                Vec::from_iter(unzip(&way.send_once(&Request::get(target)).body).into_keys())
+            };
+            assert_eq!(
+                archived("/?download=zip"),
+                ["bye/", "bye/index.html", "c/", "link/", "ten.txt"]
+            );
+            assert_eq!(archived("/c/?download=zip"), [""; 0]);
+        },
+    );
+}
+
+#[test]
+fn a_guard_with_a_slip_in_it_still_guards() {
+    let rules = "/a/* /a/:splat 200! Role = admin\n/b/* /x 404 !\n/c d/* /x 404!\n/x/* /x/:splat/:splat/:splat 301!\n/f/ /f 301!";
+    let setup = with(rules, "/my docs/* # staff\n Basic-Auth: ann:pw # todo: change")(Setup::new());
+    let server = ["a", "b", "c d", "my docs", "f"]
+        .iter()
+        .fold(setup, |it, name| it.file(format!("{name}/index.html"), ""))
+        .start();
+    assert_eq!(
+        ["/a/", "/b/", "/c%20d/", "/my%20docs/", "/f/"].map(|it| server.get(it).status),
+        [403, 404, 404, 401, 200]
+    );
+    let status = |login| {
+        server.client(Protocol::Http1).send(&Request::get("/my%20docs/").login(login)).status
+    };
+    assert_eq!(["ann:pw", "todo:"].map(status), [200, 401]);
+    server.wait_for_line("_redirects:4: this redirect never ends");
+}
+
+#[test]
+fn thousands_of_rules_are_each_found() {
+    let rules = String::from_iter((0..3000).map(|n| {
+        format!("/ p={n} /post/{n} 301!\n/:lang/old-{n} /:lang/new-{n}\n/d{n}/* /e{n}/:splat\n")
+    }));
+    let server = with(&rules, "")(Setup::new()).file("index.html", "home").start();
+    for n in [0, 1234, 2999] {
+        server.get(&format!("/?a=b&p={n}")).has_header("location", &format!("/post/{n}"));
+        server.get(&format!("/fr/old-{n}/")).has_header("location", &format!("/fr/new-{n}"));
+        server.get(&format!("/d{n}/x")).has_header("location", &format!("/e{n}/x"));
+    }
+    server.get("/?p=3000").serves("home");
 }

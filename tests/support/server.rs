@@ -17,6 +17,7 @@ pub const BINARY: &str = env!("CARGO_BIN_EXE_pooled-static");
 pub struct Setup {
     pub home: Dir,
     pub root: Dir,
+    binary: String,
     args: Vec<String>,
     env: Vec<(String, String)>,
     prefix: Vec<String>,
@@ -27,7 +28,16 @@ impl Setup {
     pub fn new() -> Setup {
         let home = Dir::temporary();
         let defaults = vec![["--root", "root"], ["--listen", "127.0.0.1:0"]];
-        Setup { root: home.dir("root"), home, args: vec![], env: vec![], prefix: vec![], defaults }
+        let binary = std::env::var("POOLED_STATIC_BINARY").unwrap_or(BINARY.to_owned());
+        Setup {
+            root: home.dir("root"),
+            home,
+            binary,
+            args: vec![],
+            env: vec![],
+            prefix: vec![],
+            defaults,
+        }
     }
 
     /// Puts a file under the root.
@@ -55,6 +65,10 @@ impl Setup {
     pub fn config(self, text: &str) -> Setup {
         self.home.write("config.toml", text);
         self.args(["--config", "config.toml"])
+    }
+
+    pub fn binary(self, path: &str) -> Setup {
+        Setup { binary: path.to_owned(), ..self }
     }
 
     pub fn env(mut self, name: &str, value: &str) -> Setup {
@@ -87,8 +101,7 @@ impl Setup {
     }
 
     pub fn command(&self) -> Command {
-        let binary = std::env::var("POOLED_STATIC_BINARY").unwrap_or(BINARY.to_owned());
-        let mut words = self.prefix.iter().chain([&binary]);
+        let mut words = self.prefix.iter().chain([&self.binary]);
         let mut command = Command::new(words.next().unwrap());
         command.args(words).args(self.defaults.as_flattened()).args(&self.args);
         for (name, _) in std::env::vars_os() {

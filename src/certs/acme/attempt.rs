@@ -78,11 +78,19 @@ fn order(
                 "TLS-ALPN-01 failed for {name}, so HTTP-01 is next: {}",
                 first.reason
             ));
-            order(ChallengeType::Http01)?
+            order(ChallengeType::Http01).map_err(|second| match second.kind {
+                FailureKind::Challenge => second,
+                _ => Failure {
+                    reason: format!("{}; and then {}", first.reason, second.reason),
+                    ..second
+                },
+            })?
         }
         outcome => outcome?,
     };
-    let issued = Issued::parse(pem.as_bytes(), Path::new("the authority's answer"))?;
-    state.store_certificate(name, pem.as_bytes())?;
-    Ok(issued)
+    let keep = || {
+        let issued = Issued::parse(pem.as_bytes(), Path::new("the authority's answer"))?;
+        state.store_certificate(name, pem.as_bytes()).map(|()| issued)
+    };
+    keep().map_err(|error| Failure::from(error).after_issuance())
 }

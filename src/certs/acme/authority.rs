@@ -19,6 +19,7 @@ use crate::config::Authority;
 const PATIENCE: Duration = Duration::from_secs(120);
 /// The library gives up after three rejected nonces in a row.
 const NONCE_ROUNDS: usize = 8;
+const READ_PAUSES: [u64; 3] = [1, 2, 4];
 
 pub struct Session {
     account: Account,
@@ -73,28 +74,35 @@ impl Session {
         let place =
             |order: NewOrder<'_>| call(transport, || block_on(self.account.new_order(&order)));
         // An earlier order may have claimed to replace it, or the authority may not know of that.
-        let mut order = match replaced
-            .and_then(Issued::id)
-            .map(|id| place(NewOrder::new(&names).replaces(id)))
-        {
-            Some(Err(failure)) if failure.retry_after.is_none() => place(NewOrder::new(&names))?,
-            Some(placed) => placed?,
-            None => place(NewOrder::new(&names))?,
-        };
+        let mut order =
+            match replaced.and_then(Issued::id).map(|id| place(NewOrder::new(&names).replaces(id)))
+            {
+                // After an outage it is claimed again, since that exempts a renewal from rate limits.
+                Some(Err(failure))
+                    if failure.retry_after.is_none()
+                        && (failure.kind != FailureKind::Outage
+                            || failure.reason.contains("replaces")) =>
+                {
+                    place(NewOrder::new(&names))?
+                }
+                Some(placed) => placed?,
+                None => place(NewOrder::new(&names))?,
+            };
         if let Some(key_authorization) =
-            call(transport, || block_on(accept(&mut order, kind, false)))?
+            read(transport, || block_on(accept(&mut order, kind, false)))?
         {
             publish(&key_authorization)?;
             call(transport, || block_on(accept(&mut order, kind, true)))?;
         }
         if self.wait(&mut order, OrderStatus::Pending)? != OrderStatus::Ready {
-            let error = call(transport, || block_on(refusal(&mut order)))?;
+            let error = read(transport, || block_on(refusal(&mut order)))?;
             return Err(Failure { kind: FailureKind::Challenge, ..explain(error, transport) });
         }
         let key = call(transport, || block_on(order.finalize()))?;
-        self.wait(&mut order, OrderStatus::Processing)?;
-        let chain = call(transport, || block_on(order.certificate())?.ok_or(Error::Timeout(None)))?;
-        Ok(key + &chain)
+        let chain = self.wait(&mut order, OrderStatus::Processing).and_then(|_| {
+            read(transport, || block_on(order.certificate())?.ok_or(Error::Timeout(None)))
+        });
+        Ok(key + &chain.map_err(Failure::after_issuance)?)
     }
 
     /// Polls for as long as the order has this status.
@@ -107,7 +115,7 @@ impl Session {
             }
             std::thread::sleep(wait);
             pause = (2 * pause).min(Duration::from_secs(5));
-            call(&self.transport, || block_on(order.refresh()).map(drop))?;
+            read(&self.transport, || block_on(order.refresh()).map(drop))?;
         }
         Ok(order.state().status)
     }
@@ -156,6 +164,24 @@ fn call<T>(
         }
     }
     request().map_err(|error| explain(error, transport))
+}
+
+/// For a request that changes nothing. A network may drop it, and an authority's replica may not know the order yet.
+fn read<T>(
+    transport: &Transport,
+    mut request: impl FnMut() -> Result<T, Error>,
+) -> Result<T, Failure> {
+    for seconds in READ_PAUSES {
+        match call(transport, &mut request) {
+            Err(failure)
+                if failure.retry_after.is_none() && failure.kind != FailureKind::Challenge =>
+            {
+                std::thread::sleep(Duration::from_secs(seconds));
+            }
+            outcome => return outcome,
+        }
+    }
+    call(transport, request)
 }
 
 fn kind(problem: &Problem) -> &str {

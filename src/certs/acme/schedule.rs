@@ -18,6 +18,9 @@ pub struct Schedule {
     pub renewal: Option<Renewal>,
     /// Failed attempts in a row.
     pub failures: u32,
+    /// Those among them that count against the authority's limits.
+    #[serde(default)]
+    pub refusals: u32,
     pub retry_at: u64,
     pub last_error: Option<String>,
     /// The key authorization of the order under way, which every replica serves.
@@ -76,15 +79,17 @@ impl Schedule {
         });
     }
 
-    /// An authority counts its refusals, so they are tried again more slowly than an outage is.
+    /// Refusals are tried again more slowly than an outage is. Let's Encrypt allows five failed challenges an hour, and
+    /// an attempt may fail two.
     pub fn back_off(&mut self, failure: &Failure, certificate: Option<&Issued>, now: u64) {
-        let (first, factor, longest) = if failure.kind != FailureKind::Outage {
-            (60, 4u64, 6 * HOUR)
-        } else {
-            (2, 2, HOUR / 4)
+        let is_refusal = failure.kind != FailureKind::Outage;
+        let (first, growth, longest) = match is_refusal {
+            true => (120, 8u64.saturating_pow(self.refusals), 6 * HOUR),
+            false => (2, 2u64.saturating_pow(self.failures), HOUR / 4),
         };
+        self.refusals = self.refusals.saturating_add(is_refusal.into());
         let longest = certificate.map_or(longest, |it| longest.min(it.lifetime() / 20).max(first));
-        let wait = first.saturating_mul(factor.saturating_pow(self.failures)).min(longest);
+        let wait = first.saturating_mul(growth).min(longest);
         let wait = fastrand::u64(wait..=wait + wait / 2)
             .max(failure.retry_after.unwrap_or(0))
             .min(MAX_WAIT);
@@ -108,6 +113,13 @@ pub enum FailureKind {
     /// Another kind of challenge may do.
     Challenge,
     Refusal,
+}
+
+impl Failure {
+    /// The certificate that was lost counts against the authority's limits.
+    pub fn after_issuance(self) -> Self {
+        Self { kind: FailureKind::Refusal, ..self }
+    }
 }
 
 impl<E: std::error::Error> From<E> for Failure {
@@ -166,7 +178,11 @@ mod tests {
         let mut schedule = Schedule::default();
         let refusal =
             |retry_after| Failure { reason: "no".into(), kind: FailureKind::Refusal, retry_after };
-        for least in [60, 240, 960, 3840, 15_360, 6 * HOUR, 6 * HOUR] {
+        for least in [2, 4, 8, 16] {
+            schedule.back_off(&std::io::Error::other("down").into(), None, 0);
+            assert!((least..=least * 3 / 2).contains(&schedule.retry_at));
+        }
+        for least in [120, 960, 7680, 6 * HOUR, 6 * HOUR] {
             schedule.back_off(&refusal(None), None, 0);
             assert!((least..=least * 3 / 2).contains(&schedule.retry_at));
         }

@@ -126,6 +126,7 @@ impl Archive {
         let (is_directory, modified) = (item.is_directory(), item.modified);
         let path = [&path[..], &item.name, if is_directory { b"/" } else { b"" }].concat();
         let inner = match is_directory {
+            _ if self.folder.site.config.redirects.shadows(&path) => Err(Stop::ABSENT),
             true => self.add_directory(&path, modified, storage, permit).map(Some),
             false => self.add_file(&path, room, storage, permit).map(|()| None),
         };
@@ -158,7 +159,8 @@ impl Archive {
         self.search(path, storage, permit, |search| {
             let directory = search.resolver.directory(path)?;
             search.resolver.guard_directory(&directory);
-            let is_ancestor = self.levels.iter().flatten().any(|it| it.real == directory.real);
+            let is_ancestor =
+                self.levels.iter().flatten().any(|it| it.real.starts_with(&directory.real));
             if is_ancestor || !search.resolver.mount().listing || !self.admits(search) {
                 return Err(Stop::ABSENT);
             }
@@ -182,9 +184,6 @@ impl Archive {
         storage: &Storage,
         permit: &IoPermit<'_>,
     ) -> Result<(), Stop> {
-        if self.folder.site.config.redirects.shadowing(path).is_some() {
-            return Err(Stop::ABSENT);
-        }
         let loaded = self.search(path, storage, permit, |search| {
             let parent = &path[..memchr::memrchr(b'/', path).map_or(0, |slash| slash + 1)];
             let directory = search.resolver.directory(parent)?;

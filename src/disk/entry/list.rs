@@ -9,7 +9,6 @@ use rustix::io::retry_on_intr;
 
 use super::search::Search;
 use crate::cache::key::View;
-use crate::config::Effect;
 use crate::disk::error::{Stop, classify, out_of_memory};
 use crate::disk::read;
 use crate::disk::resolve::{Directory, Reached, child};
@@ -55,8 +54,7 @@ pub fn items(
     let mut url = path.to_vec();
     let mut is_withheld = |name: &[u8]| {
         url.splice(path.len().., name.iter().copied());
-        site.hides(&url).is_some()
-            || matches!(site.config.redirects.shadowing(&url), Some(Effect::Refuse(_)))
+        site.hides(&url).is_some() || site.config.redirects.refuses(&url)
     };
     let mut items = Vec::from_iter(mounts.iter().filter(|it| !is_withheld(it)).map(|it| named(it)));
     let mut reservation = Reservation::work(0).ok_or_else(out_of_memory)?;
@@ -133,7 +131,9 @@ fn describe(
     let is_secret =
         || search.storage.secrets.include(&stat, name, &real, resolver.permit.file_system());
     let (size, everyone, needed) = match FileType::from_raw_mode(stat.mode) {
-        FileType::RegularFile if !is_secret() => (Some(stat.len), 0o444, Access::READ_OK),
+        FileType::RegularFile if !is_secret() && !resolver.is_refused(directory, name, &real) => {
+            (Some(stat.len), 0o444, Access::READ_OK)
+        }
         FileType::Directory if !search.storage.secrets.enclose(&real) => {
             (None, 0o111, Access::EXEC_OK)
         }

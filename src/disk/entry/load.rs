@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
@@ -159,9 +160,11 @@ impl Loader<'_> {
     }
 
     fn hold(&self, handle: Handle, stat: FileStat, proof: Proof) -> Arc<OpenFile> {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
         let (stale, refuses_sendfile) = Default::default();
         let close = Arc::clone(&self.storage.close);
-        Arc::new(OpenFile { handle: Some(handle), stat, proof, stale, refuses_sendfile, close })
+        Arc::new(OpenFile { id, handle: Some(handle), stat, proof, stale, refuses_sendfile, close })
     }
 
     fn on_disk(&self, file: Arc<OpenFile>, revision: Revision, etag: Tag, is_utf8: bool) -> Loaded {

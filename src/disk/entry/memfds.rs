@@ -24,8 +24,13 @@ impl Memfds {
 
     /// Leaves the content as it is if it would gain nothing, or if there is no room.
     pub fn promote(&self, content: &mut Content, hits: u32) {
-        let Content::Memory(memory) = content else { return };
-        if hits < MIN_HITS || memory.bytes.len() < MIN_MEMFD || memory.memfd().is_some() {
+        if let (Content::Memory(memory), MIN_HITS..) = (content, hits) {
+            self.promote_hot(memory);
+        }
+    }
+
+    pub fn promote_hot(&self, memory: &mut Memory) {
+        if memory.bytes.len() < MIN_MEMFD || memory.memfd().is_some() {
             return;
         }
         let live = || self.live.lock().unwrap_or_else(PoisonError::into_inner);

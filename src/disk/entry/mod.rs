@@ -3,6 +3,7 @@
 mod archive;
 mod assemble;
 mod deltas;
+pub mod extent;
 mod list;
 mod load;
 mod lookup;

@@ -9,7 +9,7 @@ use super::load::{Loaded, Loader};
 use super::storage::Storage;
 use crate::cache::content::Piece;
 use crate::cache::entry::{Absence, Entry, File};
-use crate::cache::key::KeyRef;
+use crate::cache::key::{KeyRef, Kind};
 use crate::cache::open_file::OpenFile;
 use crate::cache::representation::{Effort, Origin, Representation, Version};
 use crate::clock::Moment;
@@ -123,6 +123,13 @@ impl<'a> Search<'a> {
                 if self.storage.secrets.include(&it.stat, name, &it.real, permit.file_system()) =>
             {
                 Err(Stop::Absent(Absence::Secret))
+            }
+            // A rule's own target, or the shell, may lie where clients cannot ask.
+            Some(it)
+                if self.key().kind() == Kind::Page
+                    && self.resolver.is_refused(directory, name, &it.real) =>
+            {
+                Err(Stop::ABSENT)
             }
             opened => Ok(opened),
         });

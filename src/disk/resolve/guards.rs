@@ -68,7 +68,7 @@ pub fn spell<'a>(
     // `ENV~1` is FAT's and NTFS's short form of `.env`.
     let may_be_short = name.windows(2).any(|it| it[0] == b'~' && it[1].is_ascii_digit());
     // Globs allow for the case of ASCII letters, and for nothing else that storage may fold or drop.
-    let may_evade_glob = !site.hidden.is_empty()
+    let may_evade_glob = site.withholds_files()
         && (!name.is_ascii() || name.contains(&b':') || matches!(name.last(), Some(b'.' | b' ')));
     if guarded.is_empty() && !may_be_short && !may_evade_glob || guarded.iter().any(|it| it == name)
     {

@@ -216,12 +216,27 @@ impl<'a> Resolver<'a> {
         Ok(name)
     }
 
+    /// Whether a forced rule refuses the file at `real` at any of its URLs, or under `name` in this directory.
+    pub fn is_refused(&self, directory: &Directory, name: &[u8], real: &Path) -> bool {
+        let site = &self.site.config;
+        site.redirects.has_forced_refusal()
+            && self.urls(directory, Some(name), real).any(|url| auth::is_refused(site, &url))
+    }
+
     /// Whether what lies at `real` is hidden at any of its URLs, or under `name` in this directory.
     fn is_hidden(&self, directory: &Directory, name: Option<&[u8]>, real: &Path) -> bool {
-        let site = &self.site.config;
-        let own_url = name.into_iter().map(|name| [&directory.url, name].concat());
-        let mut urls = own_url.chain(guards::urls(site, &directory.roots, real));
-        !self.sees_hidden && urls.any(|url| site.hidden.includes(&url))
+        let hidden = &self.site.config.hidden;
+        !self.sees_hidden && self.urls(directory, name, real).any(|url| hidden.includes(&url))
+    }
+
+    fn urls<'u>(
+        &'u self,
+        directory: &'u Directory,
+        name: Option<&[u8]>,
+        real: &'u Path,
+    ) -> impl Iterator<Item = Vec<u8>> + use<'u> {
+        let own_url = name.map(|name| [&directory.url, name].concat());
+        own_url.into_iter().chain(guards::urls(&self.site.config, &directory.roots, real))
     }
 
     fn guard(&mut self, directory: &Directory, name: &[u8], real: &Path) {

@@ -1,7 +1,7 @@
 //! A UDP socket for QUIC: batched receives, and sends that the kernel splits where it can.
 
 use std::io::{self, IoSliceMut};
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use bytes::BytesMut;
 use quinn_proto::{EcnCodepoint, Transmit};
@@ -46,7 +46,8 @@ impl UdpSocket {
             std::array::from_fn(|_| chunks.next().expect("there is one for each"));
         let mut metadata = [RecvMeta::default(); RECEIVES_PER_CALL];
         let count = self.state.recv((&self.socket).into(), &mut slices, &mut metadata).unwrap_or(0);
-        for (slice, meta) in slices.iter().zip(&metadata[..count]) {
+        for (slice, meta) in slices.iter().zip(&metadata[..count]).filter(|(_, it)| can_answer(it))
+        {
             let ecn = meta.ecn.and_then(|ecn| EcnCodepoint::from_bits(ecn as u8));
             for bytes in slice[..meta.len].chunks(meta.stride.max(1)) {
                 each(Datagram {
@@ -86,4 +87,22 @@ impl UdpSocket {
     pub fn may_fragment(&self) -> bool {
         self.state.may_fragment()
     }
+}
+
+/// A send to port 0, or from a group's address, fails with `EINVAL`. quinn-udp takes that to mean that the kernel has no
+/// segmentation offload, and never uses it again.
+fn can_answer(meta: &RecvMeta) -> bool {
+    let is_group = |ip: IpAddr| ip.is_multicast() || ip == Ipv4Addr::BROADCAST;
+    meta.addr.port() != 0 && !meta.dst_ip.is_some_and(|ip| is_group(ip.to_canonical()))
+}
+
+#[test]
+fn a_datagram_that_cannot_be_answered_is_dropped() {
+    let is_kept = |from: &str, to: &str| {
+        let mut meta = RecvMeta::default();
+        (meta.addr, meta.dst_ip) = (from.parse().unwrap(), to.parse().ok());
+        can_answer(&meta)
+    };
+    assert!(is_kept("192.0.2.1:1", "192.0.2.2") && is_kept("192.0.2.1:1", ""));
+    assert!(!is_kept("192.0.2.1:0", "192.0.2.2") && !is_kept("192.0.2.1:1", "::ffff:224.0.0.1"));
 }

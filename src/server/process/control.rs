@@ -180,7 +180,8 @@ struct MemoryTrimmer {
     /// Work done and open connections at the last look.
     seen: (u64, usize),
     has_worked: bool,
-    swept_epoch: u64,
+    /// The epoch and the count of closed files at the last sweep.
+    swept: (u64, u64),
     next_sweep: Moment,
 }
 
@@ -193,9 +194,11 @@ impl MemoryTrimmer {
             return;
         }
         let changes = &shared.workers.watcher().changes;
-        let must_sweep = now >= self.next_sweep && changes.epoch() != self.swept_epoch;
+        // The extents of a file are of no use once it is closed.
+        let state = (changes.epoch(), shared.workers.closed_files());
+        let must_sweep = now >= self.next_sweep && state != self.swept;
         if must_sweep {
-            self.swept_epoch = changes.epoch();
+            self.swept = state;
             shared.cache.drop_changed(changes);
             // A busy directory beside the root must not keep an idle server sweeping.
             self.next_sweep = now + (Moment::now() - now) * 1000;

@@ -136,7 +136,7 @@ fn unusable_log(path: &Path, error: &io::Error) -> Error {
 
 fn unusable_user(user: &str, error: &io::Error) -> Error {
     Error::new(format!("cannot become the user {user}: {error}"))
-        .hint("--user takes a user's name, and needs root")
+        .hint("--user takes a user's name or UID:GID, and needs root")
 }
 
 pub fn find_user(config: &Config) -> Result<Option<User>, Error> {
@@ -149,8 +149,8 @@ pub fn find_user(config: &Config) -> Result<Option<User>, Error> {
 
 /// Drops root, and says now what would otherwise fail only at the next renewal or rotation.
 pub fn become_user(account: &User, config: &Config) -> Result<(), Error> {
-    let user = account.name.to_string_lossy();
-    process::become_user(account).map_err(|error| unusable_user(&user, &error))?;
+    let user = config.user.as_deref().unwrap_or_default();
+    process::become_user(account).map_err(|error| unusable_user(user, &error))?;
     let warn_unless = |path: &Path, ways, action| {
         if let Err(error) = check_access(path, ways) {
             events::warn(format_args!(

@@ -88,6 +88,9 @@ impl Decision {
             Err(until) => return Progress::Pending(until),
         };
         let Some(file) = response.body.file() else { return Progress::Decided(response, None) };
+        if let Some(body) = context.frontend.cached_body(&response.body, context.now) {
+            return Progress::Decided(Response { body, ..response }, None);
+        }
         match file.recent(context.now).map(|recent| recent.digests.get().cloned()) {
             None => return Progress::Decided(response, None),
             Some(Some(digests)) => return Progress::Decided(response, digests),

@@ -12,9 +12,11 @@ use std::time::Duration;
 use foldhash::{HashMap, HashSet};
 
 use super::auth_cache::AuthCache;
+use super::extents::Demand;
 use super::pending::{PendingLookup, PendingTask, PendingTasks, Wait, Waiter};
 use super::recompressor::Recompressor;
 use super::shared::{Settings, Shared};
+use crate::cache::body::Body;
 use crate::cache::content::Content;
 use crate::cache::dictionaries::Dictionaries;
 use crate::cache::entry::{Entry, Found, Resolution};
@@ -50,6 +52,8 @@ pub struct CacheFrontend {
     pub pending: PendingTasks,
     /// As of this turn.
     pub settings: Arc<Settings>,
+    /// How long the latest read of a body took, with its time in the queue.
+    pub last_read_time: Duration,
     shared: Arc<Shared>,
     /// The latest task for each query that is being answered, by the query's hash.
     in_flight: HashMap<u64, Rc<PendingTask>>,
@@ -61,6 +65,7 @@ pub struct CacheFrontend {
     /// The provisional entries that are being completed.
     in_background: HashSet<Key>,
     recompressor: Recompressor,
+    demand: Demand,
 }
 
 impl CacheFrontend {
@@ -71,6 +76,7 @@ impl CacheFrontend {
         Ok(Self {
             pending,
             settings,
+            last_read_time: Duration::ZERO,
             shared,
             in_flight,
             password_checks,
@@ -78,6 +84,7 @@ impl CacheFrontend {
             open_files,
             in_background,
             recompressor,
+            demand: Demand::default(),
         })
     }
 
@@ -170,6 +177,12 @@ impl CacheFrontend {
         }) && entry.answers(&self.shared.workers.watcher().changes, task.launched, arrived)
     }
 
+    /// A body that is on disk, from memory if it is hot.
+    pub fn cached_body(&mut self, body: &Body, now: Moment) -> Option<Body> {
+        let read = |extent| drop(self.pending.launch(Job::Extent(extent), None, None, now));
+        self.demand.substitute(body, &self.shared.cache, now, read)
+    }
+
     /// Whether a finished task has read rules files that have changed since.
     pub fn has_old_rules(&self, task: &PendingTask) -> bool {
         matches!(task.output(), Some(Output::Answer(Ok(Resolution::Entry(entry, _))))
@@ -184,6 +197,10 @@ impl CacheFrontend {
             if let (Some(lookup), Some(output)) = (&task.lookup, task.output()) {
                 self.retire(&task, lookup);
                 self.remember(lookup, output, now);
+            } else if let Some(Output::Extent(id, entry)) = task.output() {
+                self.shared.cache.replace(&id.key().to_key(), entry);
+            } else if let Some(Output::Read(_)) = task.output() {
+                self.last_read_time = now - task.launched;
             }
         }
     }

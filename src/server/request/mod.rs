@@ -6,6 +6,7 @@ mod client;
 mod context;
 mod decision;
 mod download;
+mod extents;
 mod frontend;
 mod limiter;
 mod pending;
