@@ -60,6 +60,18 @@ impl<'a> CleanPath<'a> {
         Some(CleanPath::parse(&encode(path).to_string())?.to_static())
     }
 
+    /// The file `name` in each directory that this path is in or names, from the innermost to just below the root.
+    pub fn in_each_ancestor(&self, name: &'static str) -> impl Iterator<Item = CleanPath<'static>> {
+        let slashes = memchr::memrchr_iter(b'/', &self.0).filter(|&slash| slash > 0);
+        slashes.map(move |slash| CleanPath([&self.0[..=slash], name.as_bytes()].concat().into()))
+    }
+
+    /// The directory that its first `length` bytes are in or name.
+    pub fn directory_within(&self, length: usize) -> CleanPath<'static> {
+        let slash = memchr::memrchr(b'/', &self.0[..length]).unwrap_or(0);
+        CleanPath(self.0[..=slash].to_vec().into())
+    }
+
     pub fn to_static(&self) -> CleanPath<'static> {
         CleanPath(self.0.to_vec().into())
     }

@@ -16,7 +16,7 @@ use crate::http::StatusCode;
 use crate::http::encoding::Accepted;
 use crate::http::fields::Lines;
 use crate::http::request::Request;
-use crate::http::target;
+use crate::http::target::{self, CleanPath};
 
 pub(super) const NO_INDEX: &str = "the directory has no index file; see --index and --listing";
 
@@ -55,7 +55,7 @@ pub(super) struct Refusal {
 pub(super) enum ErrorPage {
     Usual,
     /// For `404.html`, in this directory and then above it.
-    Nearest(Vec<u8>),
+    Nearest(CleanPath<'static>),
     /// A rule's target.
     Named(String),
 }

@@ -87,9 +87,7 @@ impl<K: AnswerSource> Deciding<'_, K> {
                 page.into_iter().chain(index).collect()
             }
             ErrorPage::Nearest(directory) if configured.is_none() => {
-                let ends = memchr::memrchr_iter(b'/', directory).filter(|&slash| slash > 0);
-                let page = |end| [&directory[..end], NOT_FOUND_PAGE.as_bytes()].concat();
-                ends.filter_map(|end| CleanPath::of_decoded(&page(end))).collect()
+                directory.in_each_ancestor(&NOT_FOUND_PAGE[1..]).collect()
             }
             _ => Vec::new(),
         };

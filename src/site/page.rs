@@ -23,7 +23,7 @@ impl<'a, K: AnswerSource> Deciding<'a, K> {
         let known = self.answers.get(site, key, accepted);
         // A path that has an entry has passed the rules that depend on the path alone.
         if (known.is_none() || site.config.redirects.has_conditions())
-            && let Some(response) = self.answer_without_disk(bytes)?
+            && let Some(response) = self.answer_without_disk(path)?
         {
             return Ok(response);
         }
@@ -35,13 +35,13 @@ impl<'a, K: AnswerSource> Deciding<'a, K> {
                 let has_other_answer = self.rule(bytes).is_some() || self.shell(bytes).is_some();
                 match is_listed() || !has_other_answer || self.has_file(&[bytes, b"/"].concat())? {
                     true => Ok(self.add_slash(bytes)),
-                    false => self.fall_back(bytes, NO_INDEX, bytes),
+                    false => self.fall_back(path, NO_INDEX, bytes.len()),
                 }
             }
             Found::Directory if is_listed() => self.list(path),
-            Found::Directory => self.fall_back(bytes, NO_INDEX, bytes),
+            Found::Directory => self.fall_back(path, NO_INDEX, bytes.len()),
             Found::Nothing(absence @ Absence::NoSuchFile, reached) => {
-                self.fall_back(bytes, absence.reason(), &bytes[..reached])
+                self.fall_back(path, absence.reason(), reached)
             }
             _ => self.present(entry, accepted),
         }
@@ -61,7 +61,8 @@ impl<'a, K: AnswerSource> Deciding<'a, K> {
     }
 
     /// `None` lets the request go on to the disk.
-    fn answer_without_disk(&mut self, path: &[u8]) -> Result<Option<Response>, Stop> {
+    fn answer_without_disk(&mut self, clean: &CleanPath<'_>) -> Result<Option<Response>, Stop> {
+        let path = clean.as_bytes();
         let (config, forced) = (&self.site.config, self.rule(path).filter(|(it, _)| it.is_forced));
         let realms = auth::guarding(config, path);
         // A redirect gives nothing away, but Netlify's guards come before all of its rules.
@@ -73,19 +74,20 @@ impl<'a, K: AnswerSource> Deciding<'a, K> {
         if let Some((rule, to)) = forced {
             self.follow(path, rule, to).map(Some)
         } else if let Some(reason) = self.site.hides(path) {
-            self.fall_back(path, reason, b"").map(Some)
+            self.fall_back(clean, reason, 0).map(Some)
         } else {
             Ok(self.site.mount_for(path).1.is_empty().then(|| self.add_slash(path)))
         }
     }
 
-    /// For a path that has no file. `directory` is the last one on its way that is there.
+    /// For a path that has no file. The directories in its first `reached` bytes are there.
     fn fall_back(
         &mut self,
-        path: &[u8],
+        clean: &CleanPath<'_>,
         reason: &'static str,
-        directory: &[u8],
+        reached: usize,
     ) -> Result<Response, Stop> {
+        let path = clean.as_bytes();
         if let Some(bare) = path.strip_suffix(b"/").filter(|it| !it.is_empty())
             && self.site.config.clean_urls
             && self.has_file(&[bare, b".html"].concat())?
@@ -103,7 +105,7 @@ impl<'a, K: AnswerSource> Deciding<'a, K> {
             None => Err(refuse_showing(
                 StatusCode::NOT_FOUND,
                 reason,
-                ErrorPage::Nearest(directory.into()),
+                ErrorPage::Nearest(clean.directory_within(reached)),
             )),
         }
     }
