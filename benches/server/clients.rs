@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use rustls::{ClientConnection, StreamOwned};
 
-use crate::machine::{Machine, Role};
+use crate::machine::{self, Machine, Role};
 use crate::servers::Running;
 use crate::workload::Case;
 use crate::{Result, tls};
@@ -140,7 +140,10 @@ impl Client<'_> {
             Span::Timed { ramp, seconds } => ramp + seconds,
             Span::OneRequestEach => 0,
         };
-        let mut command = self.command("h2load", planned);
+        let is_quic = self.case.setup.quic;
+        let has_own_build = is_quic && machine::find("h2load-h3").is_some();
+        let mut command = self.command(if has_own_build { "h2load-h3" } else { "h2load" }, planned);
+        command.args(is_quic.then_some("--alpn-list=h3"));
         command.args([&format!("-m{depth}"), "-B", &self.url(), "-i"]).arg(list);
         // Left to choose, servers settle on key exchanges of very different cost.
         command.arg("--groups=X25519");
@@ -185,8 +188,9 @@ impl Client<'_> {
         };
         let expected = classes[usize::from(self.case.status / 100 - 2)];
         faultless(classes.iter().sum::<f64>() - expected, failed)?;
-        if self.case.http2 && line("Application protocol: ") != Some("h2") {
-            return Err("it did not speak HTTP/2".into());
+        let protocol = if is_quic { "h3" } else { "h2" };
+        if self.case.http2 && line("Application protocol: ") != Some(protocol) {
+            return Err(format!("it did not speak {protocol}").into());
         }
         if open < connections {
             return Err(format!("it held at most {open} of {connections} connections").into());

@@ -38,6 +38,8 @@ pub fn make_basics() -> Result<()> {
         let identity = tls::Identity::new(&["localhost"]);
         put("cert.pem", identity.certificate_pem.as_bytes())?;
         put("key.pem", identity.key_pem.as_bytes())?;
+        let rules = (0..500).map(|n| format!("/old-{n} /new-{n}\n/:lang/page-{n} /:lang/{n}\n/docs-{n}/* /d/:splat 301!\n/ p={n} /post-{n} 301!\n"));
+        put("files/_redirects", String::from_iter(rules).as_bytes())?;
         put("plain-passwd", b"bench:{PLAIN}secret\n")?;
         put("htpasswd", format!("bench:{}\n", bcrypt::hash("secret", 5)?).as_bytes())
     })

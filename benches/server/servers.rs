@@ -92,7 +92,8 @@ impl Server {
         };
         fs::write(&config, (self.configure)(&launch))?;
 
-        let mut command = machine.command(Role::Server, self.path()?);
+        let for_quic = setup.quic.then(|| machine::find(&format!("{}-h3", self.program))).flatten();
+        let mut command = machine.command(Role::Server, for_quic.map_or_else(|| self.path(), Ok)?);
         command.args(self.arguments).arg(config).current_dir(&directory);
         command.args(when(self.name == OURS, flags).split_whitespace());
         let is_setting = |name: &str| name.starts_with("POOLED_STATIC_");
@@ -164,6 +165,7 @@ struct Launch {
 fn basics(setup: &Setup) -> bool {
     use Feature::{AccessLog, Compression, Listing};
     setup.cache != Cache::Off
+        && !setup.quic
         && matches!(setup.feature, Feature::None | Compression | AccessLog | Listing)
 }
 
@@ -198,6 +200,11 @@ fn ours(Launch { setup, port, root, scratch, .. }: &Launch) -> String {
         Feature::Spa => "spa = true".into(),
         Feature::Auth => format!("[[auth]]\nprefix = '/'\nhtpasswd = '{HOME}/htpasswd'"),
         Feature::ManyRules => (0..100).map(rules_and_site).collect(),
+        Feature::RulesFiles => "rules-files = true".into(),
+        Feature::AddressRules => {
+            let networks = (0..10_000).map(|n| format!("'10.{}.{}.0/25',", n / 256, n % 256));
+            format!("limit-requests = 1000000\ndeny = [{}]", String::from_iter(networks))
+        }
         Feature::Admin => "admin = '127.0.0.1:0'".into(),
     };
     let tls = when(setup.tls, &tls);
@@ -213,8 +220,14 @@ fn nginx(Launch { setup, port, root, .. }: &Launch, aio: &str) -> String {
     let cache = if setup.cache == Cache::Off { "off" } else { "max=3000 inactive=60s" };
     // Newer versions prefer `http2 on`, which those before 1.25.1 do not know.
     let protocols = when(setup.tls, "ssl http2");
+    let quic = format!("listen 127.0.0.1:{port} quic; quic_gso on;");
+    let quic = when(setup.quic, &quic);
     let feature = match setup.feature {
-        Feature::None | Feature::ManyRules | Feature::Admin => "",
+        Feature::None
+        | Feature::ManyRules
+        | Feature::RulesFiles
+        | Feature::AddressRules
+        | Feature::Admin => "",
         Feature::Compression => "gzip on; gzip_types text/css text/javascript text/plain;",
         Feature::AccessLog => "access_log access.log combined buffer=64k flush=1s;",
         Feature::Listing => "autoindex on;",
@@ -233,7 +246,7 @@ fn nginx(Launch { setup, port, root, .. }: &Launch, aio: &str) -> String {
            sendfile {sendfile}; aio {aio}; keepalive_requests 1000000000;
            open_file_cache {cache}; open_file_cache_errors on;
            server {{
-             listen 127.0.0.1:{port} backlog=4096 {protocols}; root '{root}'; {feature}
+             listen 127.0.0.1:{port} backlog=4096 {protocols}; root '{root}'; {quic} {feature}
              ssl_certificate '{HOME}/cert.pem'; ssl_certificate_key '{HOME}/key.pem';
              ssl_protocols TLSv1.2 TLSv1.3;
            }}

@@ -55,6 +55,8 @@ impl Case {
 pub struct Setup {
     pub feature: Feature,
     pub tls: bool,
+    /// With this, a case of HTTP/2 goes over HTTP/3 instead.
+    pub quic: bool,
     pub cache: Cache,
     /// The files are so small that nginx is faster without sendfile.
     pub tiny_files: bool,
@@ -70,6 +72,8 @@ pub enum Feature {
     Spa,
     Auth,
     ManyRules,
+    RulesFiles,
+    AddressRules,
     Admin,
 }
 

@@ -23,20 +23,21 @@ const CREDENTIALS: &[&str] = &["Authorization: Basic YmVuY2g6c2VjcmV0"];
 pub const SMALL: Case = file("/1k.html").tiny();
 const LARGE: Case = file("/64m.bin").bulk().connections(4, 1);
 
-/// The columns of the features table: a label, TLS, HTTP/2 and the cache.
-pub const WAYS: [(&str, bool, bool, bool); 6] = [
-    ("http1", false, false, true),
-    ("tls", true, false, true),
-    ("h2", true, true, true),
-    ("http1-uncached", false, false, false),
-    ("tls-uncached", true, false, false),
-    ("h2-uncached", true, true, false),
+/// The columns of the features table: a label, TLS, the version of HTTP and the cache.
+pub const WAYS: [(&str, bool, u8, bool); 7] = [
+    ("http1", false, 1, true),
+    ("tls", true, 1, true),
+    ("h2", true, 2, true),
+    ("h3", true, 3, true),
+    ("http1-uncached", false, 1, false),
+    ("tls-uncached", true, 1, false),
+    ("h2-uncached", true, 2, false),
 ];
 
 type Row<Cases> = (&'static str, &'static str, Cases);
 
 #[rustfmt::skip]
-fn core() -> [Row<Case>; 20] {
+fn core() -> [Row<Case>; 22] {
     let slow = |slow_lookups| get(Paths::Slow).by(Method::SlowStorage { slow_lookups }, Metric::P99);
     [
         ("small", "1 KiB file", SMALL),
@@ -56,6 +57,8 @@ fn core() -> [Row<Case>; 20] {
         ("tls-large", "64 MiB file, TLS", LARGE.tls()),
         ("h2", "1 KiB file, HTTP/2", SMALL.h2()),
         ("h2-site", "Real site, compressed, HTTP/2", site(Site::Python).compressed().h2()),
+        ("h3", "1 KiB file, HTTP/3", SMALL.h3()),
+        ("h3-large", "256 KiB file, HTTP/3", file("/256k.bin").h3().connections(4, 4)),
         ("slow-read", "Hot file beside 10 ms reads", slow(false)),
         ("slow-open", "Hot file beside 10 ms look-ups and reads", slow(true)),
         ("idle", "9,000 idle connections", file("/1k.html").connections(9000, 1).by(Method::Idle, Metric::Memory)),
@@ -64,8 +67,8 @@ fn core() -> [Row<Case>; 20] {
 
 #[rustfmt::skip]
 fn features() -> Vec<Row<Vec<Case>>> {
-    let all = |case| ways(case, &[0, 1, 2, 3, 4, 5]);
-    let cached = |case| ways(case, &[0, 1, 2]);
+    let all = |case| ways(case, &[0, 1, 2, 3, 4, 5, 6]);
+    let cached = |case| ways(case, &[0, 1, 2, 3]);
     // All of h2load's connections ask for the same paths in the same order, which would flatter a cache.
     let spread = |case| Case { http2_load: (1, 64), ..case };
     let ranges = &["Range: bytes=0-999,100000-100999,200000-200999"];
@@ -81,18 +84,19 @@ fn features() -> Vec<Row<Vec<Case>>> {
         ("overflow", "Working set ten times the cache", cached(spread(get(Paths::Tree(20_480)).tiny().cache(Cache::Small)))),
         ("304", "Not modified", all(SMALL.expect(304))),
         ("multipart", "Three ranges in one reply", all(file("/256k.bin").sending(ranges).expect(206))),
+        ("tile", "4 KiB range of a 64 MiB file", all(file("/64m.bin").sending(&["Range: bytes=33550000-33554095"]).expect(206))),
         ("redirect", "Redirect rule", cached(file("/old").with(Feature::Redirect).expect(301))),
         ("spa", "Shell of a single-page app", all(file("/app/users/7").tiny().with(Feature::Spa).sending(BROWSER))),
         ("auth", "Basic auth: bcrypt, and plain text for nginx", cached(SMALL.with(Feature::Auth).sending(CREDENTIALS))),
         ("handshake", "Full TLS handshake and one request", ways(SMALL.connections(250, 1).by(Method::Handshakes, Metric::Cpu), &[1, 2])),
         ("1-connection", "One request at a time", all(SMALL.connections(1, 1).by(Method::Load, Metric::Rate))),
-        ("10000-connections", "10,000 busy connections", cached(crowd(10_000))),
+        ("10000-connections", "10,000 busy connections", ways(crowd(10_000), &[0, 1, 2])),
         ("changing", "1,000 files, 100 replaced a second", all(spread(get(Paths::Changing).tiny()))),
     ]
 }
 
 #[rustfmt::skip]
-fn scaling() -> [Row<[(&'static str, Case); 2]>; 6] {
+fn scaling() -> [Row<[(&'static str, Case); 2]>; 8] {
     let start = |paths| get(paths).by(Method::StartUp, Metric::Elapsed);
     let list = |after| listing(100_000).by(Method::Reply { after }, Metric::Elapsed);
     let tree = |files| get(Paths::Tree(files));
@@ -102,6 +106,8 @@ fn scaling() -> [Row<[(&'static str, Case); 2]>; 6] {
         ("files", "4 KiB files, by their number", [("20000", tree(20_000)), ("200000", tree(TREE_FILES))]),
         ("huge-listing", "Listing of 100,000 entries", [("first", list(0)), ("cached", list(2))]),
         ("rules", "1 KiB file, 200 rules and 100 sites", [("without", SMALL), ("with", SMALL.with(Feature::ManyRules))]),
+        ("rules-files", "1 KiB file, 2,000 rules in `_redirects`", [("without", SMALL), ("with", SMALL.with(Feature::RulesFiles))]),
+        ("address-rules", "1 KiB file, 10,000 address rules and a request limit", [("without", SMALL), ("with", SMALL.with(Feature::AddressRules))]),
         ("admin", "1 KiB file, `--admin`", [("without", SMALL), ("with", SMALL.with(Feature::Admin))]),
     ]
 }
@@ -152,9 +158,14 @@ pub fn catalogue() -> String {
 
 fn ways(case: Case, columns: &[usize]) -> Vec<Case> {
     let way = |&column: &usize| {
-        let (label, tls, http2, cached) = WAYS[column];
+        let (label, tls, version, cached) = WAYS[column];
         let cache = if cached { case.setup.cache } else { Cache::Off };
-        Case { label, http2, setup: Setup { tls, cache, ..case.setup }, ..case }
+        Case {
+            label,
+            http2: version > 1,
+            setup: Setup { tls, quic: version == 3, cache, ..case.setup },
+            ..case
+        }
     };
     columns.iter().map(way).collect()
 }
@@ -162,7 +173,13 @@ fn ways(case: Case, columns: &[usize]) -> Vec<Case> {
 const fn get(paths: Paths) -> Case {
     Case {
         label: "",
-        setup: Setup { feature: Feature::None, tls: false, cache: Cache::On, tiny_files: false },
+        setup: Setup {
+            feature: Feature::None,
+            tls: false,
+            quic: false,
+            cache: Cache::On,
+            tiny_files: false,
+        },
         method: Method::Load,
         paths,
         headers: &[],
@@ -218,6 +235,10 @@ impl Case {
 
     fn h2(self) -> Case {
         Case { http2: true, ..self.tls() }
+    }
+
+    fn h3(self) -> Case {
+        Case { setup: Setup { quic: true, ..self.h2().setup }, ..self.h2() }
     }
 
     fn compressed(self) -> Case {
