@@ -192,7 +192,7 @@ fn the_image_runs_as_it_says_on_a_read_only_root() {
     let beside = |line: &str| {
         run(command(&setup, &format!("nsenter --net --target {} sh -c", server.pid())).arg(line))
     };
-    assert_eq!(beside("curl -sS --noproxy '*' http://127.0.0.1:8080/").stdout, "hello");
+    assert_eq!(beside("curl -sS --noproxy '*' http://127.0.0.1:8080/").stdout, "hello\n");
     beside(&format!("{inside} healthcheck")).succeeded();
 }
 
@@ -203,7 +203,7 @@ fn the_kubernetes_manifest_fits_the_schema_and_its_flags_are_ours() {
     assert_eq!(
         tool(&setup, &format!("kubernetes-validate --strict {path}"))
             .stdout
-            .matches("Validated")
+            .matches(" passed for ")
             .count(),
         3
     );

@@ -63,7 +63,7 @@ fn a_site_inherits_settings_and_headers_but_no_other_rules() {
     );
     assert_eq!(site.media_types["gpx"], "text/xml");
     assert_eq!((site.mounts.len(), site.realms.len(), super::redirect(site, b"/x")), (1, 0, None));
-    assert_eq!(site.error_pages, [(404, "/404.html".to_owned())]);
+    assert_eq!(site.error_pages, []);
     assert_eq!(config.sites[0].error_pages, [(404, "/gone.html".to_owned())]);
 }
 

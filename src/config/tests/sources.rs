@@ -23,7 +23,7 @@ fn defaults_are_private_and_cautious() {
     assert_eq!(root.root, std::env::current_dir().unwrap());
     assert_eq!((root.dotfiles, root.symlinks), (Dotfiles::Deny, Symlinks::Inside));
     assert!(site.compress && !root.listing && site.cors == Cors::Off && site.base_path.is_empty());
-    assert_eq!(site.error_pages, [(404, "/404.html".to_owned())]);
+    assert_eq!(site.error_pages, []);
 }
 
 #[test]

@@ -299,14 +299,14 @@ impl<Id: Copy + Ord> Streams<Id> {
                     None
                 }
                 Step::Fetch if read_ahead < READ_AHEAD => {
-                    let size = if overdue < READ_AHEAD { read_size } else { BLOCK };
+                    let size = if overdue < READ_AHEAD / 4 { read_size } else { BLOCK };
                     transaction.fetch(window.min(size), None, waiter, context);
                     continue;
                 }
                 Step::Failed => Some(Failure::Storage),
                 step => {
                     due = if let Step::Pending(until) = step { due.min(until) } else { due };
-                    let usual = SLOW_READ.max(context.frontend.last_read_time);
+                    let usual = SLOW_READ.max(2 * context.frontend.last_read_time);
                     let patience = SLOW_READ + usual * (overdue / READ_AHEAD) as u32;
                     match transaction.fetching_since().map(|it| it + patience) {
                         Some(slow_at) if now < slow_at => {

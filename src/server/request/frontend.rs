@@ -199,7 +199,7 @@ impl CacheFrontend {
                 self.remember(lookup, output, now);
             } else if let Some(Output::Extent(id, entry)) = task.output() {
                 self.shared.cache.replace(&id.key().to_key(), entry);
-            } else if let Some(Output::Read(_)) = task.output() {
+            } else if let Some(Output::Read(_) | Output::Digests(_)) = task.output() {
                 self.last_read_time = now - task.launched;
             }
         }
