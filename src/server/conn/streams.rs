@@ -28,7 +28,7 @@ const MAX_TASKS: usize = 2 * MAX_STREAMS;
 /// How much is read from disk for the streams ahead of one before it must wait for its own turn to read.
 const READ_AHEAD: usize = 512 << 10;
 /// A read that has taken this long is waiting for storage, and no longer counts as ahead. A busy pool looks the same, so
-/// the reads that pass many such are small, and are given longer than reads now take.
+/// the reads that pass many such are small, and are given longer.
 const SLOW_READ: Duration = Duration::from_millis(50);
 /// Less urgent streams wait this long for a look-up. What they queued meanwhile could cost it a round trip.
 const PROMPT_LOOKUP: Duration = Duration::from_millis(10);
@@ -299,15 +299,14 @@ impl<Id: Copy + Ord> Streams<Id> {
                     None
                 }
                 Step::Fetch if read_ahead < READ_AHEAD => {
-                    let size = if overdue < READ_AHEAD / 4 { read_size } else { BLOCK };
+                    let size = if overdue < READ_AHEAD { read_size } else { BLOCK };
                     transaction.fetch(window.min(size), None, waiter, context);
                     continue;
                 }
                 Step::Failed => Some(Failure::Storage),
                 step => {
                     due = if let Step::Pending(until) = step { due.min(until) } else { due };
-                    let usual = SLOW_READ.max(2 * context.frontend.last_read_time);
-                    let patience = SLOW_READ + usual * (overdue / READ_AHEAD) as u32;
+                    let patience = SLOW_READ * (1 + overdue / READ_AHEAD) as u32;
                     match transaction.fetching_since().map(|it| it + patience) {
                         Some(slow_at) if now < slow_at => {
                             (read_ahead, due) = (read_ahead + read_size, due.min(slow_at));

@@ -52,7 +52,9 @@ impl Download {
                 Job::Send(transfer::Send { socket: Arc::clone(socket), file, range })
             }
             None => {
-                let ranges = body.disk_ranges(limit.clamp(BLOCK, MAX_READ) as u64);
+                // Digests are of whole blocks. To read more and trim it would waste time, and fragment the heap.
+                let unit = if self.digests.is_some() { BLOCK } else { 1 };
+                let ranges = body.disk_ranges((limit.clamp(BLOCK, MAX_READ) / unit * unit) as u64);
                 Job::Read(transfer::Read { file, digests: self.digests.clone(), ranges })
             }
         };

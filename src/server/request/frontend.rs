@@ -52,8 +52,6 @@ pub struct CacheFrontend {
     pub pending: PendingTasks,
     /// As of this turn.
     pub settings: Arc<Settings>,
-    /// How long the latest read of a body took, with its time in the queue.
-    pub last_read_time: Duration,
     shared: Arc<Shared>,
     /// The latest task for each query that is being answered, by the query's hash.
     in_flight: HashMap<u64, Rc<PendingTask>>,
@@ -76,7 +74,6 @@ impl CacheFrontend {
         Ok(Self {
             pending,
             settings,
-            last_read_time: Duration::ZERO,
             shared,
             in_flight,
             password_checks,
@@ -199,8 +196,6 @@ impl CacheFrontend {
                 self.remember(lookup, output, now);
             } else if let Some(Output::Extent(id, entry)) = task.output() {
                 self.shared.cache.replace(&id.key().to_key(), entry);
-            } else if let Some(Output::Read(_) | Output::Digests(_)) = task.output() {
-                self.last_read_time = now - task.launched;
             }
         }
     }
