@@ -2,6 +2,8 @@
 
 use pooled_static::properties;
 
-libfuzzer_sys::fuzz_target!(|input: (u8, Vec<(bool, &[u8], bool)>)| {
+type Stream<'a> = (bool, &'a [u8], bool);
+
+libfuzzer_sys::fuzz_target!(|input: (u8, Vec<Stream<'_>>)| {
     properties::http3_ignores_splits(&input.1, input.0);
 });
