@@ -202,7 +202,14 @@ impl Client<'_> {
     /// The flags that both tools share.
     fn command(&self, tool: &str, planned_seconds: u32) -> Command {
         let mut command = self.machine.command(Role::Client, "timeout");
-        command.args(["--foreground", &(planned_seconds + OVERTIME).to_string(), tool]);
+        // Newer builds of h2load hold back the lines that mark its phases.
+        command.args([
+            "--foreground",
+            &(planned_seconds + OVERTIME).to_string(),
+            "stdbuf",
+            "-oL",
+            tool,
+        ]);
         command.args(["-t1", &format!("-c{}", self.case.load().0)]);
         command.args(self.headers.iter().flat_map(|header| ["-H", header]));
         command
