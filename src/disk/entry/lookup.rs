@@ -24,7 +24,7 @@ use crate::http::StatusCode;
 use crate::observe::events::{self, Escaped, Topic};
 
 /// How often to start again because a deploy came between the steps, before giving up.
-const ATTEMPTS: usize = 32;
+const ATTEMPTS: usize = 256;
 
 pub fn run(lookup: &Lookup, storage: &Storage, permit: &IoPermit<'_>) -> Result<Answer, Deferred> {
     let (path, now) = (lookup.query.key.borrowed().subject(), Moment::lately());
