@@ -11,10 +11,11 @@ use std::time::{Duration, Instant};
 
 use rustls::{ClientConnection, StreamOwned};
 
+use crate::Result;
 use crate::machine::{self, Machine, Role};
 use crate::servers::Running;
+use crate::support::tls;
 use crate::workload::Case;
-use crate::{Result, tls};
 
 const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/server/paths.lua");
 /// Seconds after which a tool is ended. h2load waits for ever on a server that leaves a handshake unanswered.

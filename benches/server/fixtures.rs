@@ -10,8 +10,9 @@ use fastrand::Rng;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 
 use crate::faulty_fs::{Call, Fault, FaultyFs};
+use crate::support::tls;
 use crate::workload::{Paths, Site};
-use crate::{Result, machine, tls};
+use crate::{Result, app, machine};
 
 pub const HOME: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/server-bench");
 pub const TREE_FILES: usize = 200_000;
@@ -19,7 +20,7 @@ const CHANGING_FILES: usize = 1000;
 const ESCAPED: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_').remove(b'~');
 
-fn home(path: &str) -> PathBuf {
+pub fn home(path: &str) -> PathBuf {
     Path::new(HOME).join(path)
 }
 
@@ -55,6 +56,7 @@ pub fn lay_out(paths: Paths, own_site: Option<&Path>) -> Result<(PathBuf, Vec<St
             return Ok((root, list));
         }
         Paths::Alone => return Ok((home("alone"), vec!["/1k.html".into()])),
+        Paths::App => return Ok((app::deploy(1).and_then(|_| app::deploy(0))?, vec!["/".into()])),
         Paths::One(path) => vec![path.into()],
         Paths::Tree(files) => {
             make_tree()?;
@@ -170,7 +172,7 @@ fn make_tree() -> Result<()> {
     })
 }
 
-fn once(name: &str, make: impl FnOnce() -> Result<()>) -> Result<()> {
+pub fn once(name: &str, make: impl FnOnce() -> Result<()>) -> Result<()> {
     let marker = format!("made/{name}");
     if !home(&marker).exists() {
         eprintln!("making {name} in {HOME}");
@@ -182,7 +184,7 @@ fn once(name: &str, make: impl FnOnce() -> Result<()>) -> Result<()> {
     Ok(())
 }
 
-fn put(path: &str, bytes: &[u8]) -> Result<()> {
+pub fn put(path: &str, bytes: &[u8]) -> Result<()> {
     let path = home(path);
     path.parent().map(fs::create_dir_all).transpose()?;
     Ok(fs::write(path, bytes)?)

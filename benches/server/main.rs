@@ -7,18 +7,20 @@
 
 #![allow(clippy::disallowed_methods, clippy::disallowed_types, reason = "there is no loop here")]
 
+mod app;
 mod chart;
 mod clients;
 #[path = "../../tests/support/faulty_fs.rs"]
 mod faulty_fs;
 mod fixtures;
+mod link;
 mod machine;
 mod measure;
 mod report;
 mod servers;
-#[allow(dead_code, reason = "the tests use the rest")]
-#[path = "../../tests/support/tls.rs"]
-mod tls;
+#[path = "../../tests/support/mod.rs"]
+mod support;
+mod visit;
 mod workload;
 mod workloads;
 
@@ -43,7 +45,7 @@ struct Options {
     /// Groups, workloads, or single cases such as 304/h2-uncached
     #[arg(default_value = "core")]
     workloads: Vec<String>,
-    /// [default: all that are installed for core, ours and nginx for features]
+    /// [default: all that are installed, but for features ours and nginx]
     #[arg(long, value_delimiter = ',', value_parser = PossibleValuesParser::new(SERVERS.map(|server| server.name)))]
     servers: Vec<String>,
     /// Runs of each server on each case
@@ -97,7 +99,7 @@ fn run(options: &Options) -> Result<()> {
     for workloads in workloads.chunk_by(|a, b| a.group == b.group) {
         let group = workloads[0].group;
         let invited = |server: &&Server| match group {
-            Group::Core => true,
+            Group::Core | Group::Visits => true,
             Group::Features => {
                 !options.servers.is_empty() || [OURS, "nginx"].contains(&server.name)
             }

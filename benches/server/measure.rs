@@ -1,6 +1,7 @@
 //! One run: a new server process, a warm-up, and the measurement that the case's method names.
 
 use std::fs;
+use std::net::Ipv4Addr;
 use std::path::PathBuf;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::{self, ScopedJoinHandle};
@@ -9,10 +10,11 @@ use std::time::{Duration, Instant};
 use tempfile::NamedTempFile;
 
 use crate::clients::{Client, Span, Tally};
+use crate::link::{self, Link};
 use crate::machine::Machine;
 use crate::servers::Server;
 use crate::workload::{Case, Feature, Method, Metric, Paths};
-use crate::{Options, Result, fixtures, workloads};
+use crate::{Options, Result, fixtures, visit, workloads};
 
 /// What a run found. A figure that its method does not take is zero.
 #[derive(Default)]
@@ -20,9 +22,15 @@ pub struct Figures {
     pub cpu_us: f64,
     pub rate: f64,
     pub p99_ms: f64,
+    /// Of a visit, until the page works.
     pub elapsed_ms: f64,
+    /// Until the first visit's last byte.
+    pub load_ms: f64,
+    /// Until the page works again after a deploy.
+    pub return_ms: f64,
     /// Resident memory: with the connections open if they are idle, and otherwise at its peak.
     pub memory_mib: f64,
+    /// Of a visit, all that came on the return.
     pub reply_kib: f64,
     /// Replies a second from slow storage.
     pub slow_rate: f64,
@@ -50,6 +58,8 @@ impl Figures {
             rate: median(|run| run.rate),
             p99_ms: median(|run| run.p99_ms),
             elapsed_ms: median(|run| run.elapsed_ms),
+            load_ms: median(|run| run.load_ms),
+            return_ms: median(|run| run.return_ms),
             memory_mib: median(|run| run.memory_mib),
             reply_kib: median(|run| run.reply_kib),
             slow_rate: median(|run| run.slow_rate),
@@ -105,7 +115,9 @@ impl<'a> Prepared<'a> {
             }
             _ => None,
         };
-        let server = &server.start(case.setup, &self.root, machine, &self.options.args)?;
+        let link = matches!(case.method, Method::Visit(_)).then(Link::new).transpose()?;
+        let address = if link.is_some() { link::NEAR_END } else { Ipv4Addr::LOCALHOST };
+        let server = &server.start(case.setup, address, &self.root, machine, &self.options.args)?;
         let headers = case.headers.iter().map(ToString::to_string).collect();
         let mut client = Client { case, headers, server, machine };
         if case.status == 304 {
@@ -120,6 +132,10 @@ impl<'a> Prepared<'a> {
             Method::Handshakes => self.handshakes(&client),
             Method::SlowStorage { .. } => self.beside_slow_storage(&client),
             Method::Idle => return self.idle(&client),
+            Method::Visit(network) => {
+                link.expect("a visit has one")
+                    .carry(network, server.port, || visit::twice(server.port, case.setup.quic))
+            }
             Method::StartUp => self.reply(&client, server.started),
             Method::Reply { after } => {
                 (0..after).try_for_each(|_| self.reply(&client, Instant::now()).map(drop))?;

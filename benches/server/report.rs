@@ -43,6 +43,7 @@ pub fn group(group: Group, servers: &[Server], outcomes: &[Outcome], options: &O
     }
     println!("\n### {group:?}\n");
     match group {
+        Group::Visits => visits(outcomes),
         Group::Core => core(servers, outcomes),
         Group::Features => features(servers, outcomes),
         Group::Scaling => scaling(outcomes),
@@ -62,6 +63,19 @@ pub fn group(group: Group, servers: &[Server], outcomes: &[Outcome], options: &O
     }
     if !notes.is_empty() {
         println!("\n- {}", notes.join("\n- "));
+    }
+}
+
+fn visits(outcomes: &[Outcome]) {
+    let columns = ["Ready, ms", "Loaded, ms", "Return, ms", "Return, KiB"];
+    header(&["Network", "Protocol", "Server"], columns);
+    for Outcome { workload, case, entries } in outcomes {
+        for (server, result) in entries {
+            let Ok(run) = result else { continue };
+            let figures = [run.elapsed_ms, run.load_ms, run.return_ms, run.reply_kib].map(number);
+            let start = [format!("`{}`", workload.name), case.label.into(), server.to_string()];
+            row(start.into_iter().chain(figures));
+        }
     }
 }
 

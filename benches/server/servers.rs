@@ -1,7 +1,7 @@
-//! How each server is configured and started: one event loop, tuned for speed, on loopback.
+//! How each server is configured and started: one event loop, tuned for speed.
 
 use std::fs::{self, File};
-use std::net::{TcpListener, TcpStream};
+use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Stdio};
@@ -16,6 +16,7 @@ use crate::machine::{self, Machine, Role};
 use crate::workload::{Cache, Feature, Setup};
 
 pub const OURS: &str = "ours";
+const IMMUTABLE: &str = "public, max-age=31536000, immutable";
 
 #[derive(Clone, Copy)]
 pub struct Server {
@@ -34,9 +35,9 @@ const NGINX: &[&str] = &["-p", ".", "-e", "stderr", "-c"];
 pub const SERVERS: [Server; 6] = [
     Server { name: OURS, program: "pooled-static", arguments: &["--config"], configure: ours, offers: |_| true },
     Server { name: "nginx", program: "nginx", arguments: NGINX, configure: |launch| nginx(launch, "off"), offers: |_| true },
-    Server { name: "nginx-aio", program: "nginx", arguments: NGINX, configure: |launch| nginx(launch, "threads"), offers: |_| true },
-    Server { name: "h2o", program: "h2o", arguments: &["-c"], configure: h2o, offers: basics },
-    Server { name: "lighttpd", program: "lighttpd", arguments: &["-D", "-f"], configure: lighttpd, offers: basics },
+    Server { name: "nginx-aio", program: "nginx", arguments: NGINX, configure: |launch| nginx(launch, "threads"), offers: |it| it.feature != Feature::App },
+    Server { name: "h2o", program: "h2o", arguments: &["-c"], configure: h2o, offers: |it| basics(it) && !it.quic },
+    Server { name: "lighttpd", program: "lighttpd", arguments: &["-D", "-f"], configure: lighttpd, offers: |it| basics(it) && !it.quic && it.feature != Feature::App },
     Server { name: "caddy", program: "caddy", arguments: &["run", "--adapter", "caddyfile", "--config"], configure: caddy, offers: basics },
 ];
 
@@ -76,15 +77,17 @@ impl Server {
     pub fn start(
         &self,
         setup: Setup,
+        address: Ipv4Addr,
         root: &Path,
         machine: &Machine,
         flags: &str,
     ) -> Result<Running> {
         let directory = TempDir::with_prefix_in("run-", HOME)?;
-        let port = TcpListener::bind("127.0.0.1:0")?.local_addr()?.port();
+        let port = TcpListener::bind((address, 0))?.local_addr()?.port();
         let (config, log) = (directory.path().join("config"), directory.path().join("output"));
         let launch = Launch {
             setup,
+            address,
             port,
             root: root.display().to_string(),
             scratch: directory.path().display().to_string(),
@@ -107,7 +110,7 @@ impl Server {
         let started = Instant::now();
         let mut running =
             Running { process: command.spawn()?, port, started, _directory: directory };
-        while TcpStream::connect(("127.0.0.1", port)).is_err() {
+        while TcpStream::connect((address, port)).is_err() {
             if running.process.try_wait()?.is_some() || started.elapsed().as_secs() >= 10 {
                 return Err(format!("it did not start: {}", fs::read_to_string(log)?.trim()).into());
             }
@@ -156,6 +159,7 @@ impl Drop for Running {
 
 struct Launch {
     setup: Setup,
+    address: Ipv4Addr,
     port: u16,
     root: String,
     scratch: String,
@@ -163,10 +167,9 @@ struct Launch {
 }
 
 fn basics(setup: &Setup) -> bool {
-    use Feature::{AccessLog, Compression, Listing};
+    use Feature::{AccessLog, App, Compression, Listing};
     setup.cache != Cache::Off
-        && !setup.quic
-        && matches!(setup.feature, Feature::None | Compression | AccessLog | Listing)
+        && matches!(setup.feature, Feature::None | Compression | AccessLog | Listing | App)
 }
 
 /// Started by root, some peers would become nobody, who may not be able to read the files.
@@ -178,7 +181,7 @@ fn when(condition: bool, text: &str) -> &str {
     if condition { text } else { "" }
 }
 
-fn ours(Launch { setup, port, root, scratch, .. }: &Launch) -> String {
+fn ours(Launch { setup, address, port, root, scratch, .. }: &Launch) -> String {
     let tls = format!("tls-cert = '{HOME}/cert.pem'\ntls-key = '{HOME}/key.pem'");
     let cache = match setup.cache {
         Cache::On => "",
@@ -206,12 +209,13 @@ fn ours(Launch { setup, port, root, scratch, .. }: &Launch) -> String {
             format!("limit-requests = 1000000\ndeny = [{}]", String::from_iter(networks))
         }
         Feature::Admin => "admin = '127.0.0.1:0'".into(),
+        Feature::App => "immutable = '/assets/**'".into(),
     };
     let tls = when(setup.tls, &tls);
-    format!("root = '{root}'\nlisten = '127.0.0.1:{port}'\n{tls}\n{cache}\n{feature}\n")
+    format!("root = '{root}'\nlisten = '{address}:{port}'\n{tls}\n{cache}\n{feature}\n")
 }
 
-fn nginx(Launch { setup, port, root, .. }: &Launch, aio: &str) -> String {
+fn nginx(Launch { setup, address, port, root, .. }: &Launch, aio: &str) -> String {
     let temporary = ["client_body", "proxy", "fastcgi", "scgi", "uwsgi"]
         .map(|kind| format!("{kind}_temp_path {kind};"))
         .concat();
@@ -220,7 +224,7 @@ fn nginx(Launch { setup, port, root, .. }: &Launch, aio: &str) -> String {
     let cache = if setup.cache == Cache::Off { "off" } else { "max=3000 inactive=60s" };
     // Newer versions prefer `http2 on`, which those before 1.25.1 do not know.
     let protocols = when(setup.tls, "ssl http2");
-    let quic = format!("listen 127.0.0.1:{port} quic; quic_gso on;");
+    let quic = format!("listen {address}:{port} quic; quic_gso on;");
     let quic = when(setup.quic, &quic);
     let feature = match setup.feature {
         Feature::None
@@ -232,6 +236,10 @@ fn nginx(Launch { setup, port, root, .. }: &Launch, aio: &str) -> String {
         Feature::AccessLog => "access_log access.log combined buffer=64k flush=1s;",
         Feature::Listing => "autoindex on;",
         Feature::Redirect => "absolute_redirect off; location = /old { return 301 /1k.html; }",
+        Feature::App => {
+            "gzip_static on; ssl_buffer_size 4k; open_file_cache off; expires -1;
+             location /assets/ { expires 1y; }"
+        }
         Feature::Spa => "location / { try_files $uri /index.html; }",
         // Not every build knows bcrypt, and those that do would hash for each request.
         Feature::Auth => &format!("auth_basic bench; auth_basic_user_file '{HOME}/plain-passwd';"),
@@ -240,13 +248,13 @@ fn nginx(Launch { setup, port, root, .. }: &Launch, aio: &str) -> String {
         "daemon off; master_process off; pid pid; error_log stderr; {user}
          events {{ worker_connections 16384; multi_accept on; }}
          http {{
-           types {{ text/html html; text/css css; text/javascript js; text/plain txt; }}
+           types {{ text/html html; text/css css; text/javascript js; text/plain txt; image/png png; }}
            default_type application/octet-stream;
            {temporary} access_log off; log_not_found off;
            sendfile {sendfile}; aio {aio}; keepalive_requests 1000000000;
            open_file_cache {cache}; open_file_cache_errors on;
            server {{
-             listen 127.0.0.1:{port} backlog=4096 {protocols}; root '{root}'; {quic} {feature}
+             listen {address}:{port} backlog=4096 {protocols}; root '{root}'; {quic} {feature}
              ssl_certificate '{HOME}/cert.pem'; ssl_certificate_key '{HOME}/key.pem';
              ssl_protocols TLSv1.2 TLSv1.3;
            }}
@@ -254,7 +262,7 @@ fn nginx(Launch { setup, port, root, .. }: &Launch, aio: &str) -> String {
     )
 }
 
-fn h2o(Launch { setup, port, root, scratch, .. }: &Launch) -> String {
+fn h2o(Launch { setup, address, port, root, scratch, .. }: &Launch) -> String {
     let tls = format!(
         ", ssl: {{certificate-file: '{HOME}/cert.pem', key-file: '{HOME}/key.pem', \
          ocsp-update-interval: 0}}"
@@ -263,19 +271,27 @@ fn h2o(Launch { setup, port, root, scratch, .. }: &Launch) -> String {
         Feature::Compression => "compress: ON",
         Feature::AccessLog => &format!("access-log: '{scratch}/access.log'"),
         Feature::Listing => "file.dirlisting: ON",
+        Feature::App => {
+            "file.send-compressed: ON\nhttp2-latency-optimization-min-rtt: 10\n\
+             header.setifempty: 'Cache-Control: no-cache'"
+        }
         _ => "",
     };
+    let assets = format!(
+        ", /assets: {{file.dir: '{root}/assets', header.set: 'Cache-Control: {IMMUTABLE}'}}"
+    );
+    let assets = when(setup.feature == Feature::App, &assets);
     [
         when(is_root(), "user: root"),
         "num-threads: 1\nmax-connections: 16384\nhttp1-request-timeout: 60",
-        &format!("listen: {{host: 127.0.0.1, port: {port}{}}}", when(setup.tls, &tls)),
-        &format!("hosts: {{default: {{paths: {{/: {{file.dir: '{root}'}}}}}}}}"),
+        &format!("listen: {{host: {address}, port: {port}{}}}", when(setup.tls, &tls)),
+        &format!("hosts: {{default: {{paths: {{/: {{file.dir: '{root}'}}{assets}}}}}}}"),
         feature,
     ]
     .join("\n")
 }
 
-fn lighttpd(Launch { setup, port, root, scratch, descriptors }: &Launch) -> String {
+fn lighttpd(Launch { setup, address, port, root, scratch, descriptors }: &Launch) -> String {
     let tls = format!(
         r#"server.modules += ("mod_openssl")
            ssl.engine = "enable"
@@ -298,7 +314,7 @@ fn lighttpd(Launch { setup, port, root, scratch, descriptors }: &Launch) -> Stri
     let (tls, connections) = (when(setup.tls, &tls), descriptors / 2 - 10);
     format!(
         r#"server.document-root = "{root}"
-           server.bind = "127.0.0.1"
+           server.bind = "{address}"
            server.port = {port}
            server.listen-backlog = 4096
            server.max-fds = {descriptors}
@@ -311,15 +327,23 @@ fn lighttpd(Launch { setup, port, root, scratch, descriptors }: &Launch) -> Stri
     )
 }
 
-fn caddy(Launch { setup, port, root, scratch, .. }: &Launch) -> String {
+fn caddy(Launch { setup, address, port, root, scratch, .. }: &Launch) -> String {
     let tls = format!("tls `{HOME}/cert.pem` `{HOME}/key.pem`");
     let feature = match setup.feature {
         Feature::Compression => "encode zstd gzip",
         Feature::AccessLog => &format!("log {{\noutput file `{scratch}/access.log`\n}}"),
+        Feature::App => {
+            &format!("header /assets/* Cache-Control `{IMMUTABLE}`\nheader ?Cache-Control no-cache")
+        }
         _ => "",
     };
     let (tls, s) = (when(setup.tls, &tls), when(setup.tls, "s"));
-    let browse = when(setup.feature == Feature::Listing, "browse");
+    let options = match setup.feature {
+        Feature::Listing => "browse",
+        Feature::App => "{\nprecompressed br gzip\n}",
+        _ => "",
+    };
+    let h3 = when(setup.quic, "h3");
     format!(
         "{{
            admin off
@@ -327,13 +351,13 @@ fn caddy(Launch { setup, port, root, scratch, .. }: &Launch) -> String {
            persist_config off
            ocsp_stapling off
            servers {{
-             protocols h1 h2
+             protocols h1 h2 {h3}
            }}
          }}
          http{s}://:{port} {{
-           bind 127.0.0.1
+           bind {address}
            root * `{root}`
-           file_server {browse}
+           file_server {options}
            {tls}
            {feature}
          }}"

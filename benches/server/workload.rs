@@ -2,6 +2,7 @@
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Group {
+    Visits,
     Core,
     Features,
     Scaling,
@@ -75,6 +76,8 @@ pub enum Feature {
     RulesFiles,
     AddressRules,
     Admin,
+    /// Precompressed siblings, `/assets/` kept for a year, and whatever tunes a peer for latency.
+    App,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -103,6 +106,7 @@ pub enum Paths {
     Slow,
     /// The only file in its root.
     Alone,
+    App,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -128,6 +132,17 @@ pub enum Method {
     StartUp,
     /// One whole reply, after so many that are not timed.
     Reply { after: usize },
+    /// A browser's first visit, and its return after a deploy.
+    Visit(Network),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub struct Network {
+    pub round_trip_ms: u64,
+    /// A second, in each direction.
+    pub megabits: u64,
+    /// The share of packets.
+    pub loss: f64,
 }
 
 #[derive(Clone, Copy, PartialEq)]

@@ -2,7 +2,9 @@
 
 use crate::Result;
 use crate::fixtures::TREE_FILES;
-use crate::workload::{Cache, Case, Feature, Group, Method, Metric, Paths, Setup, Site, Workload};
+use crate::workload::{
+    Cache, Case, Feature, Group, Method, Metric, Network, Paths, Setup, Site, Workload,
+};
 
 const BROWSER_COMPRESSED: &[&str] = &[
     "Accept-Encoding: gzip, deflate, br, zstd",
@@ -35,6 +37,18 @@ pub const WAYS: [(&str, bool, u8, bool); 7] = [
 ];
 
 type Row<Cases> = (&'static str, &'static str, Cases);
+
+fn visits() -> [Row<Vec<Case>>; 3] {
+    let over = |round_trip_ms, megabits, loss| {
+        let visit = Method::Visit(Network { round_trip_ms, megabits, loss });
+        ways(get(Paths::App).with(Feature::App).by(visit, Metric::Elapsed), &[2, 3])
+    };
+    [
+        ("mobile", "80 ms, 10 Mbit/s", over(80, 10, 0.0)),
+        ("far", "200 ms, 50 Mbit/s", over(200, 50, 0.0)),
+        ("lossy", "80 ms, 10 Mbit/s, 0.3% loss", over(80, 10, 0.003)),
+    ]
+}
 
 #[rustfmt::skip]
 fn core() -> [Row<Case>; 22] {
@@ -118,7 +132,8 @@ fn all() -> Vec<Workload> {
     let features = features().into_iter().map(|row| (Group::Features, row));
     let scaling = scaling()
         .map(|(name, about, pair)| (Group::Scaling, (name, about, pair.map(labelled).to_vec())));
-    let rows = core.into_iter().chain(features).chain(scaling);
+    let visits = visits().into_iter().map(|row| (Group::Visits, row));
+    let rows = visits.chain(core).chain(features).chain(scaling);
     rows.map(|(group, (name, about, cases))| Workload { group, name, about, cases }).collect()
 }
 

@@ -2,8 +2,8 @@
 
 use std::process::Command;
 
-use crate::kit::{command, tool, trust_flag};
-use crate::support::{Browser, Server, Setup, run, wait_until};
+use crate::kit::{command, tool};
+use crate::support::{Browser, Server, Setup, run, tls, wait_until};
 
 const SITE: &str = "/usr/share/doc/python3.11/html";
 
@@ -68,7 +68,8 @@ fn chromium() {
 fn chromium_finds_http3_from_alt_svc() {
     let site = Site::start();
     // It takes QUIC only from a public authority, or for a name that is forced on some port. This is not ours.
-    let flags = [&*trust_flag(&site.setup), "--origin-to-force-quic-on=localhost:1"];
+    let trust = tls::chromium_trust_flag(str::from_utf8(&site.setup.home.read("key.pem")).unwrap());
+    let flags = [&*trust, "--origin-to-force-quic-on=localhost:1"];
     let mut browser = Browser::with_flags(&flags);
     let url = format!("https://localhost:{}/", site.server.tls_address().port());
     let mut protocols = Vec::new();

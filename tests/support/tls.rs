@@ -2,6 +2,9 @@
 
 use std::sync::Arc;
 
+use aws_lc_rs::digest::{SHA256, digest};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use rcgen::PublicKeyData;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{self, WebPkiSupportedAlgorithms};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
@@ -24,6 +27,13 @@ impl Identity {
             key_pem: pair.signing_key.serialize_pem(),
         }
     }
+}
+
+/// Makes Chromium trust this key's certificate without counting it as an error, which would turn its cache off.
+pub fn chromium_trust_flag(key_pem: &str) -> String {
+    let public = rcgen::KeyPair::from_pem(key_pem).unwrap().subject_public_key_info();
+    let hash = BASE64_STANDARD.encode(digest(&SHA256, &public));
+    format!("--ignore-certificate-errors-spki-list={hash}")
 }
 
 /// Accepts any certificate whose key the server holds.

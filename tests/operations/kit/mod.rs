@@ -174,14 +174,6 @@ pub fn command(setup: &Setup, line: &str) -> Command {
     command
 }
 
-/// Makes Chromium trust `cert.pem` without counting it as an error, which would turn its cache off.
-pub fn trust_flag(setup: &Setup) -> String {
-    tool(setup, "openssl pkey -in key.pem -pubout -outform der -out public.der");
-    tool(setup, "openssl dgst -sha256 -binary -out public.sha256 public.der");
-    let hash = tool(setup, "openssl base64 -in public.sha256").stdout;
-    format!("--ignore-certificate-errors-spki-list={}", hash.trim())
-}
-
 /// Runs the server under strace, which makes every use of a system call fail with `errno`.
 pub fn failing_call(setup: Setup, call: &str, errno: &str) -> Setup {
     let flags = format!("-f -o /dev/null -e trace={call} -e inject={call}:error={errno}");
