@@ -10,7 +10,7 @@ use fastrand::Rng;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 
 use crate::faulty_fs::{Call, Fault, FaultyFs};
-use crate::support::tls;
+use crate::support::{noise, tls};
 use crate::workload::{Paths, Site};
 use crate::{Result, app, machine};
 
@@ -30,11 +30,11 @@ pub fn make_basics() -> Result<()> {
     machine::output("fusermount3", &["-uz", &format!("{HOME}/files/slow")]);
     once("basics", || {
         for kib in [15, 16, 17, 31, 33, 256, 1023, 1025] {
-            put(&format!("files/{kib}k.bin"), &noise(kib << 10))?;
+            put(&format!("files/{kib}k.bin"), &noise(1, kib << 10))?;
         }
-        put("files/64m.bin", &noise(1 << 20).repeat(64))?;
+        put("files/64m.bin", &noise(1, 1 << 20).repeat(64))?;
         for page in ["files/1k.html", "files/index.html", "alone/1k.html"] {
-            put(page, &noise(1 << 10))?;
+            put(page, &noise(1, 1 << 10))?;
         }
         let identity = tls::Identity::new(&["localhost"]);
         put("cert.pem", identity.certificate_pem.as_bytes())?;
@@ -91,7 +91,7 @@ pub fn lay_out(paths: Paths, own_site: Option<&Path>) -> Result<(PathBuf, Vec<St
 
 /// Replaces one of the changing files as a deployment does, by renaming a new one over it.
 pub fn replace_file(turn: usize) -> Result<()> {
-    put("files/changing/new", &noise(4 << 10))?;
+    put("files/changing/new", &noise(1, 4 << 10))?;
     let name = format!("files/changing/{}.bin", turn % CHANGING_FILES);
     Ok(fs::rename(home("files/changing/new"), home(&name))?)
 }
@@ -166,7 +166,7 @@ fn in_tree(number: usize, extension: &str) -> String {
 
 fn make_tree() -> Result<()> {
     once("tail", || {
-        let bytes = noise(TREE_FILES + 4096);
+        let bytes = noise(1, TREE_FILES + 4096);
         let mut contents = bytes.windows(4096).take(TREE_FILES).enumerate();
         contents.try_for_each(|(n, content)| put(&format!("files{}", in_tree(n, "bin")), content))
     })
@@ -188,10 +188,4 @@ pub fn put(path: &str, bytes: &[u8]) -> Result<()> {
     let path = home(path);
     path.parent().map(fs::create_dir_all).transpose()?;
     Ok(fs::write(path, bytes)?)
-}
-
-fn noise(size: usize) -> Vec<u8> {
-    let mut bytes = vec![0; size];
-    Rng::with_seed(size as u64).fill(&mut bytes);
-    bytes
 }

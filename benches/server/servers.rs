@@ -2,7 +2,6 @@
 
 use std::fs::{self, File};
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Stdio};
 use std::time::{Duration, Instant};
@@ -13,6 +12,7 @@ use tempfile::TempDir;
 use crate::Result;
 use crate::fixtures::HOME;
 use crate::machine::{self, Machine, Role};
+use crate::support::is_root;
 use crate::workload::{Cache, Feature, Setup};
 
 pub const OURS: &str = "ours";
@@ -172,11 +172,6 @@ fn basics(setup: &Setup) -> bool {
         && matches!(setup.feature, Feature::None | Compression | AccessLog | Listing | App)
 }
 
-/// Started by root, some peers would become nobody, who may not be able to read the files.
-fn is_root() -> bool {
-    fs::metadata("/proc/self").is_ok_and(|process| process.uid() == 0)
-}
-
 fn when(condition: bool, text: &str) -> &str {
     if condition { text } else { "" }
 }
@@ -219,6 +214,7 @@ fn nginx(Launch { setup, address, port, root, .. }: &Launch, aio: &str) -> Strin
     let temporary = ["client_body", "proxy", "fastcgi", "scgi", "uwsgi"]
         .map(|kind| format!("{kind}_temp_path {kind};"))
         .concat();
+    // Started by root, some peers would become nobody, who may not be able to read the files.
     let user = when(is_root(), "user root;");
     let sendfile = if setup.tiny_files { "off" } else { "on" };
     let cache = if setup.cache == Cache::Off { "off" } else { "max=3000 inactive=60s" };
