@@ -14,14 +14,14 @@ use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Token};
 
 use super::acceptor::{Acceptor, Backlog};
-use super::admission::{self, Admission, CountedAs, Incoming, Listener};
+use super::admission::{Admission, Listener};
 use super::coalescing::{Coalescing, PAUSE};
 use super::connections::{Connections, Slot};
 use super::datagrams::Datagrams;
 use super::mailbox::{MAILBOX, Mailbox, Message};
 use super::timers::{Timer, Timers};
 use crate::clock::Moment;
-use crate::observe::events::{self, Topic};
+use crate::observe::events;
 use crate::server::conn::{
     Connection, Next, QuicConfig, Scratch, TcpConnection, TlsConfig, UdpSocket,
 };
@@ -36,17 +36,13 @@ const TIMER: Token = Token(MAILBOX.0 - 4);
 const FIRST_LISTENER: usize = usize::MAX / 2;
 const FIRST_UDP_SOCKET: usize = usize::MAX / 4 * 3;
 
-const ACCEPTS_PER_TURN: usize = 64;
+pub(super) const ACCEPTS_PER_TURN: usize = 64;
 /// Each can take a millisecond, which established connections then wait.
 const HANDSHAKES_PER_TURN: usize = 4;
 /// The most that one read takes, and so the most that a connection holds beyond an unfinished head.
 const READ_SIZE: usize = 16 << 10;
 /// How much is read from the ready sockets before they are answered.
 const READ_AHEAD: usize = 256 << 10;
-/// How soon to try accepting again when there was no room. No event will say so.
-const ACCEPT_RETRY: Duration = Duration::from_millis(20);
-/// How often to look for connections to close while memory or descriptors are short.
-const RECLAIM_EVERY: Duration = Duration::from_millis(100);
 
 /// What the loops share beyond their requests.
 pub struct Reactors {
@@ -95,22 +91,22 @@ pub fn spawn(
     outcome.recv().map_err(io::Error::other)?
 }
 
-struct EventLoop {
+pub(super) struct EventLoop {
     poll: Poll,
-    reactors: Arc<Reactors>,
-    context: LoopContext,
-    connections: Connections,
+    pub reactors: Arc<Reactors>,
+    pub context: LoopContext,
+    pub connections: Connections,
     /// `None` once closed.
-    acceptors: Vec<Option<Acceptor>>,
+    pub acceptors: Vec<Option<Acceptor>>,
     /// `None` without HTTP/3, and once a drain has ended its last connection.
     datagrams: Option<Datagrams>,
-    timers: Timers,
+    pub timers: Timers,
     timer_fd: TimerFd,
     timer_fd_set_for: Moment,
     coalescing: Coalescing,
     is_aborted: bool,
     /// The workers' count of shortages when room was last made, and when that may next be done.
-    reclaimed: (u64, Moment),
+    pub reclaimed: (u64, Moment),
     /// What the ready sockets have sent, and whose each stretch is.
     input: Box<[u8]>,
     readers: Vec<(usize, Range<usize>)>,
@@ -286,88 +282,6 @@ impl EventLoop {
         }
     }
 
-    fn accept(&mut self) {
-        for index in 0..self.acceptors.len() {
-            if matches!(self.acceptors[index], Some(Acceptor { backlog: Backlog::Ready, .. })) {
-                let backlog = self.accept_from(index, ACCEPTS_PER_TURN);
-                self.acceptors[index].iter_mut().for_each(|it| it.backlog = backlog);
-                if backlog == Backlog::NoRoom {
-                    self.timers.set(Timer::Accept, self.context.now + ACCEPT_RETRY);
-                }
-            }
-        }
-    }
-
-    fn accept_from(&mut self, index: usize, limit: usize) -> Backlog {
-        let (now, own_loop) = (self.context.now, self.context.loop_index);
-        for _ in 0..limit {
-            let Some(Acceptor { listener, .. }) = &self.acceptors[index] else { break };
-            let (admission, service) = (&self.reactors.admission, listener.service);
-            let is_full = admission.is_full(service, self.context.config())
-                || service != Service::Admin && self.connections.are_at_budget();
-            let evicted = is_full.then(|| self.connections.longest_idle(service, now));
-            if evicted == Some(None) {
-                if !sys::socket::has_backlog(&listener.socket) {
-                    return Backlog::Empty;
-                }
-                let message =
-                    "connections are waiting, since all places are busy; see --max-connections";
-                events::warn_sparingly(Topic::Accept, format_args!("{message}"));
-                // Only an explicit limit is a reason to keep stalled clients.
-                if service != Service::Admin && self.context.config().max_connections.is_none() {
-                    self.context.shared.workers.note_shortage();
-                }
-                return Backlog::NoRoom;
-            }
-            // Once the server is stopping, another loop may have ended.
-            let may_hand_over = !self.context.shared.is_stopping.load(Ordering::Relaxed);
-            match admission.accept(listener, own_loop, may_hand_over, self.context.config()) {
-                Ok(Some((chosen, incoming))) => {
-                    match chosen == own_loop {
-                        true => self.adopt(incoming),
-                        false => self.reactors.mailboxes[chosen].send(Message::Adopt(incoming)),
-                    }
-                    evicted.flatten().into_iter().for_each(|slot| self.close(slot));
-                    self.acceptors[index].iter_mut().for_each(|it| it.on_accepted(now));
-                }
-                Ok(None) => {}
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Backlog::Empty,
-                Err(error) if admission::was_the_connections_own(&error) => {}
-                // The kernel reports a lack of descriptors before it looks for a connection.
-                Err(_) if !sys::socket::has_backlog(&listener.socket) => return Backlog::Empty,
-                Err(error) => {
-                    events::warn_sparingly(
-                        Topic::Accept,
-                        format_args!("cannot accept a connection: {error}"),
-                    );
-                    // Open files can use up the descriptors before connections reach their limit.
-                    let lacks_descriptor = error.raw_os_error() == Some(libc::EMFILE);
-                    match self.connections.longest_idle(service, now).filter(|_| lacks_descriptor) {
-                        Some(slot) => self.close(slot),
-                        None => {
-                            if lacks_descriptor {
-                                self.context.shared.workers.note_shortage();
-                            }
-                            return Backlog::NoRoom;
-                        }
-                    }
-                }
-            }
-        }
-        Backlog::Ready
-    }
-
-    fn adopt(&mut self, Incoming { socket, client, counted_as }: Incoming) {
-        self.context.counters().connections.add((client.service != Service::Admin).into());
-        let mut connection = TcpConnection::new(Arc::new(socket), client, self.context.now);
-        let config = self.context.config();
-        if config.proxy_protocol && counted_as == CountedAs::Public && config.trusts(client.address)
-        {
-            connection.expect_proxy_header();
-        }
-        self.connections.insert(Connection::Tcp(connection), counted_as);
-    }
-
     fn receive_datagrams(&mut self) {
         let Some(datagrams) = &mut self.datagrams else { return };
         datagrams.receive(&mut self.connections, &self.reactors.mailboxes, self.context.now);
@@ -450,51 +364,7 @@ impl EventLoop {
         self.readers.clear();
     }
 
-    /// When memory or descriptors are short, those who hold them and take nothing pay for it.
-    fn reclaim(&mut self) {
-        let (now, shortages) = (self.context.now, self.context.shared.workers.shortages());
-        let (workers_lack, lacks_memory) =
-            (shortages != self.reclaimed.0, self.connections.are_short_of_memory());
-        if !workers_lack && !lacks_memory {
-            return;
-        } else if now < self.reclaimed.1 && !self.connections.are_over_budget() {
-            return self.timers.set(Timer::Memory, self.reclaimed.1);
-        }
-        self.reclaimed = (shortages, now + RECLAIM_EVERY);
-        self.timers.set(Timer::Memory, self.reclaimed.1);
-        self.connections.measure();
-        let mut stalled = self.connections.stalled(now, lacks_memory);
-        let to_keep = if workers_lack { stalled.len() / 2 } else { stalled.len() };
-        while (stalled.len() > to_keep || self.connections.are_short_of_memory())
-            && let Some(slot) = stalled.pop()
-        {
-            self.evict(slot);
-        }
-        let mut largest = if self.connections.are_over_budget() {
-            self.connections.by_memory()
-        } else {
-            Vec::new()
-        };
-        while self.connections.are_over_budget()
-            && let Some(slot) = largest.pop()
-        {
-            self.evict(slot);
-        }
-    }
-
-    fn evict(&mut self, slot: usize) {
-        let connection = &mut self.connections[slot].connection;
-        if connection.idle_since(self.context.now).is_none()
-            || connection.as_tcp().is_some_and(|tcp| tcp.transport.queued_at_most > 0)
-        {
-            let message = "closed a stalled connection, since memory or descriptors are short";
-            events::warn_sparingly(Topic::Memory, format_args!("{message}"));
-            connection.as_tcp().inspect(|tcp| tcp.transport.socket.reset_on_close());
-        }
-        self.close(slot);
-    }
-
-    fn close(&mut self, slot: usize) {
+    pub(super) fn close(&mut self, slot: usize) {
         let Slot { connection, counted_as, .. } =
             self.connections.remove(slot, self.poll.registry());
         let client = connection.client();

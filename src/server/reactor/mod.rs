@@ -1,5 +1,6 @@
 //! The mio loop: accepting, the ready list, timers and completions.
 
+mod accept;
 mod acceptor;
 mod admission;
 mod coalescing;
@@ -7,6 +8,7 @@ mod connections;
 mod datagrams;
 mod event_loop;
 mod mailbox;
+mod reclaim;
 mod timers;
 
 pub use admission::{Admission, Listener};
