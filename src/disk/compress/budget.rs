@@ -4,7 +4,7 @@ use std::hash::BuildHasher;
 use std::net::IpAddr;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use foldhash::fast::RandomState;
+use foldhash::quality::RandomState;
 
 use crate::clock::Moment;
 use crate::sys::time::thread_cpu_time;
@@ -17,8 +17,11 @@ const BURST: f64 = 4.0;
 const RESERVE: f64 = 1.0;
 /// One file gets this part of the whole, and a client that uses less than this part has used little.
 const PART: f64 = 0.125;
-/// Files and clients share this many buckets each, by hash.
-const BUCKETS: usize = 256;
+/// Files have a count-min sketch, and so do clients: a bucket in each row, of which the least in debt counts. So one that
+/// shares a bucket with a heavy user does not pay for it.
+const ROWS: usize = 4;
+/// One for each value of a byte of the hash.
+const COLUMNS: usize = 256;
 
 /// Whom work is for.
 #[derive(Clone, Copy)]
@@ -44,7 +47,7 @@ struct TokenBucket {
 
 impl CpuBudget {
     pub fn new(cores: usize) -> Self {
-        let buckets = Mutex::new(vec![TokenBucket::default(); 1 + 2 * BUCKETS]);
+        let buckets = Mutex::new(vec![TokenBucket::default(); 1 + 2 * ROWS * COLUMNS]);
         Self { seconds_per_second: SHARE * cores as f64, hasher: RandomState::default(), buckets }
     }
 
@@ -53,7 +56,7 @@ impl CpuBudget {
     }
 
     pub fn allows(&self, payer: Payer<'_>, now: Moment) -> bool {
-        let [all, file, client] = self.buckets_of(payer).map(|bucket| self.add(bucket, 0.0, now));
+        let [all, file, client] = self.charge(payer, 0.0, now);
         file < BURST && all < if client < BURST { BURST } else { BURST - RESERVE }
     }
 
@@ -64,15 +67,18 @@ impl CpuBudget {
         result
     }
 
-    fn charge(&self, payer: Payer<'_>, seconds: f64, now: Moment) {
-        for (bucket, part) in self.buckets_of(payer).into_iter().zip([1.0, PART, PART]) {
-            self.add(bucket, seconds / part, now);
-        }
-    }
-
-    fn buckets_of(&self, Payer { path, client }: Payer<'_>) -> [usize; 3] {
+    /// Returns the debts of all work, of the file and of the client.
+    fn charge(&self, Payer { path, client }: Payer<'_>, seconds: f64, now: Moment) -> [f64; 3] {
+        let add_to_sketch = |sketch: usize, hash: u64| {
+            let buckets = (sketch * ROWS..).zip(hash.to_le_bytes()).take(ROWS);
+            buckets
+                .map(|(row, column)| {
+                    self.add(1 + row * COLUMNS + usize::from(column), seconds / PART, now)
+                })
+                .fold(f64::INFINITY, f64::min)
+        };
         let [file, client] = [self.hasher.hash_one(path), self.hasher.hash_one(client)];
-        [0, 1 + file as usize % BUCKETS, 1 + BUCKETS + client as usize % BUCKETS]
+        [self.add(0, seconds, now), add_to_sketch(0, file), add_to_sketch(1, client)]
     }
 
     /// Returns the bucket's debt. It is capped, so that past use is forgotten within a bounded time.
@@ -99,7 +105,7 @@ mod tests {
     /// Uses all that it is allowed at one instant, and returns how many seconds that was.
     fn drain<'a>(budget: &CpuBudget, payers: impl Iterator<Item = Payer<'a>>) -> f64 {
         let allowed = payers.filter(|&payer| budget.allows(payer, START));
-        allowed.map(|payer| budget.charge(payer, 0.01, START)).count() as f64 / 100.0
+        allowed.inspect(|&payer| _ = budget.charge(payer, 0.01, START)).count() as f64 / 100.0
     }
 
     fn payers(paths: &[[u8; 2]], client: u8) -> impl Iterator<Item = Payer<'_>> {
@@ -120,5 +126,14 @@ mod tests {
         let others = drain(&budget, (2..100).flat_map(|client| payers(&paths, client)));
         assert!((0.98..1.02).contains(&others), "{others}");
         assert!(!budget.is_nearly_full(START));
+    }
+
+    #[test]
+    fn a_file_that_has_used_its_part_holds_back_no_other() {
+        let (budget, payer) = (CpuBudget::new(2), |path| Payer { path, client: None });
+        let others: Vec<_> = (0..2000).map(|n| format!("/{n}.js")).collect();
+        budget.charge(payer(b"/log"), BURST * PART, START);
+        assert!(!budget.allows(payer(b"/log"), START));
+        assert!(others.iter().all(|path| budget.allows(payer(path.as_bytes()), START)));
     }
 }
